@@ -1,0 +1,1 @@
+//! The manifest, and the decisions made from it.

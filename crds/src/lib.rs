@@ -1,0 +1,1 @@
+//! The TickStack custom resource.

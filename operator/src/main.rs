@@ -1,0 +1,3 @@
+//! Runs TickStack resources on Kubernetes.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The protocols between roles, as state machines without I/O.

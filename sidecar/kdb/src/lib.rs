@@ -1,0 +1,1 @@
+//! kdb+ values, IPC bytes and file formats.

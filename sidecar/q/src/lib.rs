@@ -1,0 +1,1 @@
+//! A parser and evaluator for the pure part of q.

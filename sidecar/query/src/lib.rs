@@ -1,0 +1,1 @@
+//! Splits a query over shards and combines the answers.

@@ -1,0 +1,1 @@
+//! The roles: thin drivers for sockets, disks and clocks.

@@ -1,0 +1,1 @@
+//! What every role shares: accepting, login, limits, metrics and reload.

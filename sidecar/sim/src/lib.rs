@@ -1,0 +1,1 @@
+//! A seeded simulation of the roles on a pretend network, disk and clock.

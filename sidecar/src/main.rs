@@ -1,0 +1,3 @@
+//! Runs a sharded kdb+ tick system from one manifest.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The tickerplant's logs, over a Disk trait.
