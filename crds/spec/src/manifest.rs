@@ -1,0 +1,131 @@
+//! A manifest file: one TickStack, and the Secrets that go with it.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use crate::{Problem, Problems, Spec, check_stack_name, node::Node, shape::Findings, suggestion};
+
+pub const API_VERSION: &str = "tickstack.io/v1alpha1";
+pub const KIND: &str = "TickStack";
+
+/// The most that the Kubernetes API server takes in one request.
+pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
+
+/// One Secret's keys and values.
+pub type SecretData = BTreeMap<String, Vec<u8>>;
+
+/// A checked manifest. Has no `Debug`, so that its passwords cannot reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Manifest {
+    pub name: String,
+    pub spec: Spec,
+    /// The file's Secrets by name. On a cluster a Secret may come from elsewhere, so one that is missing is only a warning.
+    pub secrets: BTreeMap<String, SecretData>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Manifest {
+    /// Reads a file's bytes, and reports every problem that it can find.
+    pub fn read(file: impl AsRef<[u8]>) -> Result<Self, Problems> {
+        let documents = Node::parse_documents(&decode(file.as_ref())?)
+            .map_err(|error| Problems::one("", format!("not valid YAML: {error}")))?;
+        let of_kind = |kind| documents.iter().filter(move |document| document.field("kind").text() == Some(kind));
+        let stack = match of_kind(KIND).collect::<Vec<_>>()[..] {
+            [stack] => stack,
+            [] => return Err(Problems::one("kind", format!("no document in the file has `kind: {KIND}`"))),
+            ref many => return Err(Problems::one("kind", format!("a file holds one {KIND}, found {}", many.len()))),
+        };
+
+        let mut findings = Findings::default();
+        let name = read_header(stack, &mut findings.problems);
+        let spec = Spec::read_node(stack.field("spec"), &mut findings);
+        let secrets = of_kind("Secret").filter_map(|secret| read_secret(secret, &mut findings)).collect();
+        let spec = spec.filter(|_| findings.problems.0.is_empty()).ok_or(findings.problems)?;
+
+        let mut manifest = Self { name, warnings: spec.warnings(), spec, secrets };
+        manifest.warnings.extend(findings.warnings.0);
+        manifest.check_passwords()?;
+        Ok(manifest)
+    }
+
+    fn check_passwords(&mut self) -> Result<(), Problems> {
+        let (mut problems, mut warnings) = (Problems::default(), Problems::default());
+        for (index, user) in self.spec.credentials.iter().flat_map(|credentials| &credentials.users).enumerate() {
+            let path = format!("spec.credentials.users[{index}].passwordSecretRef");
+            let reference = &user.password_secret_ref;
+            if !self.secrets.contains_key(&reference.name) {
+                let (name, nearest) = (&reference.name, suggestion(&reference.name, self.secrets.keys().map(|s| &**s)));
+                warnings
+                    .add(path, format!("Secret {name:?} is not in this file, where `tickstack up` needs it{nearest}"));
+            } else if let Err(reason) = crate::plan::password(reference, &self.secrets) {
+                problems.add(path, reason);
+            }
+        }
+        self.warnings.extend(warnings.0);
+        problems.into_result()
+    }
+}
+
+/// Windows tools write a byte-order mark, and some write UTF-16.
+fn decode(bytes: &[u8]) -> Result<String, Problems> {
+    if bytes.len() > MAX_MANIFEST_BYTES {
+        return Err(Problems::one("", format!("a manifest has at most {} MiB", MAX_MANIFEST_BYTES >> 20)));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+    .ok_or_else(|| Problems::one("", "the file is not UTF-8 or UTF-16 text"))
+}
+
+/// Checks everything outside `spec`, and gives the stack's name.
+fn read_header(stack: &Node, problems: &mut Problems) -> String {
+    const FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+    for (field, _) in stack.fields().filter(|(field, _)| !FIELDS.contains(field)) {
+        problems.add(field, format!("unknown field{}", suggestion(field, FIELDS)));
+    }
+    let version = stack.field("apiVersion");
+    if version.text() != Some(API_VERSION) {
+        problems.add("apiVersion", format!("expected {API_VERSION}, found {}", version.describe()));
+    }
+    let name = stack.field("metadata").field("name").text();
+    if let Err(reason) = name.map_or(Err("this field is required".into()), check_stack_name) {
+        problems.add("metadata.name", reason);
+    }
+    name.unwrap_or_default().into()
+}
+
+/// No message here may quote a value.
+fn read_secret(secret: &Node, findings: &mut Findings) -> Option<(String, SecretData)> {
+    let Some(name) = secret.field("metadata").field("name").text() else {
+        findings.problems.add("Secret: metadata.name", "this field is required");
+        return None;
+    };
+    let mut data = SecretData::new();
+    // In this order, because Kubernetes lets stringData win.
+    for section in ["data", "stringData"] {
+        for (key, node) in secret.field(section).fields() {
+            let path = format!("Secret {name}: {section}.{key}");
+            if matches!(node, Node::Bare(..)) {
+                findings.warnings.add(&path, "kubectl will refuse this unless it is in quotes");
+            }
+            let value = match (section, node.text()) {
+                (_, None) => Err("expected text"),
+                ("data", Some(text)) => STANDARD
+                    .decode(text.replace(['\r', '\n'], ""))
+                    .map_err(|_| "not base64; plain text goes under stringData"),
+                (_, Some(text)) => Ok(text.into()),
+            };
+            match value {
+                Ok(value) => _ = data.insert(key.into(), value),
+                Err(reason) => findings.problems.add(path, reason),
+            }
+        }
+    }
+    Some((name.into(), data))
+}

@@ -1,0 +1,50 @@
+//! Which names are allowed.
+
+/// The longest name of a table, column, user or attribute.
+pub const MAX_NAME_LENGTH: usize = 64;
+
+/// A StatefulSet's name must leave room for a revision hash in a label of 63 characters.
+pub const MAX_STACK_NAME_LENGTH: usize = 37;
+
+pub(crate) const Q_NAME_PATTERN: &str = "^[A-Za-z][A-Za-z0-9_]*$";
+
+/// q's keywords. A query could not name a table or column that is spelt like one.
+const RESERVED: &str = "abs acos aj aj0 ajf ajf0 all and any asc asin asof atan attr avg avgs bin binr by ceiling \
+    cols cor cos count cov cross csv cut delete deltas desc dev differ distinct div do dsave each ej ema enlist eval \
+    except exec exit exp fby fills first fkeys flip floor from get getenv group gtime hclose hcount hdel hopen hsym \
+    iasc idesc if ij ijf in insert inter inv key keys last like lj ljf load log lower lsq ltime ltrim mavg max maxs \
+    mcount md5 mdev med meta min mins mmax mmin mmu mod msum neg next not null or over parse peach pj prd prds prev \
+    prior rand rank ratios raze read0 read1 reciprocal reval reverse rload rotate rsave rtrim save scan scov sdev \
+    select set setenv show signum sin sqrt ss ssr string sublist sum sums sv svar system tables tan til trim type uj \
+    ujf ungroup union update upper upsert value var view views vs wavg where while within wj wj1 wsum ww xasc xbar \
+    xcol xcols xdesc xexp xgroup xkey xlog xprev xrank";
+
+pub(crate) fn check_q_name(name: &str) -> Result<(), String> {
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic())
+        || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    {
+        Err(format!("{name:?} is not a q name: start with a letter, then use letters, digits and underscores"))
+    } else if name.len() > MAX_NAME_LENGTH {
+        Err(format!("a name has at most {MAX_NAME_LENGTH} characters"))
+    } else if matches!(name, "date" | "i") {
+        Err(format!("{name:?} is taken: queries see it as a column of every table"))
+    } else if RESERVED.split(' ').any(|word| word == name) {
+        Err(format!("{name:?} is a reserved word in q, so no query could name it"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The stack's name goes into the names of Services and pods, so it follows their rules even with no cluster.
+pub fn check_stack_name(name: &str) -> Result<(), String> {
+    let allowed = name.len() <= MAX_STACK_NAME_LENGTH
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && !name.ends_with('-')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    allowed.then_some(()).ok_or_else(|| {
+        format!(
+            "{name:?} cannot name a stack: use at most {MAX_STACK_NAME_LENGTH} lower-case letters, digits and \
+             hyphens, starting with a letter and not ending with a hyphen"
+        )
+    })
+}

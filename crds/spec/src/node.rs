@@ -1,0 +1,130 @@
+//! A document as it was written, before any field has a type.
+//!
+//! YAML reads the symbol `1.10` as a number and `TRUE` as a boolean. A node keeps the text as well, so that a field
+//! which wants text gets what the user typed.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value as Json;
+use serde_yaml::Value as Yaml;
+
+#[derive(Clone)]
+pub(crate) enum Node {
+    Null,
+    Text(String),
+    /// A number or a boolean, and its spelling.
+    Bare(Json, String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    /// One node for each document of a YAML stream.
+    pub fn parse_documents(text: &str) -> Result<Vec<Self>, serde_yaml::Error> {
+        let documents = || serde_yaml::Deserializer::from_str(text);
+        documents()
+            .zip(documents())
+            .map(|(first, again)| Spelling(&Yaml::deserialize(first)?).deserialize(again))
+            .collect()
+    }
+
+    /// A field that is absent reads as null, as it does to Kubernetes.
+    pub fn field(&self, name: &str) -> &Self {
+        self.fields().find(|(key, _)| *key == name).map_or(&Self::Null, |(_, node)| node)
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let entries = if let Self::Map(entries) = self { entries.as_slice() } else { &[] };
+        entries.iter().map(|(key, node)| (key.as_str(), node))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Bare(_, text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// What to call it after "found".
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Null => "nothing".into(),
+            Self::Text(text) => format!("{text:?}"),
+            Self::Bare(_, text) => text.clone(),
+            Self::List(_) => "a list".into(),
+            Self::Map(_) => "a map".into(),
+        }
+    }
+}
+
+impl From<&Json> for Node {
+    fn from(json: &Json) -> Self {
+        match json {
+            Json::Null => Self::Null,
+            Json::String(text) => Self::Text(text.clone()),
+            Json::Bool(_) | Json::Number(_) => Self::Bare(json.clone(), json.to_string()),
+            Json::Array(items) => Self::List(items.iter().map(Self::from).collect()),
+            Json::Object(fields) => Self::Map(fields.iter().map(|(key, value)| (key.clone(), value.into())).collect()),
+        }
+    }
+}
+
+/// A second reading of a value. The parser gives a scalar's spelling only to a reader that asks for a string, and the
+/// first reading says where the scalars are.
+struct Spelling<'a>(&'a Yaml);
+
+impl<'de> DeserializeSeed<'de> for Spelling<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Node, D::Error> {
+        match self.0 {
+            Yaml::Null => serde::de::IgnoredAny::deserialize(reader).map(|_| Node::Null),
+            Yaml::String(_) => String::deserialize(reader).map(Node::Text),
+            Yaml::Bool(_) | Yaml::Number(_) => {
+                Ok(Node::Bare(serde_json::to_value(self.0).unwrap_or_default(), String::deserialize(reader)?))
+            }
+            Yaml::Sequence(_) => reader.deserialize_seq(self),
+            Yaml::Mapping(_) => reader.deserialize_map(self),
+            Yaml::Tagged(_) => Err(serde::de::Error::custom("a value that starts with ! must be in quotes")),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Spelling<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list or a map")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+        let mut items = Vec::new();
+        for item in self.0.as_sequence().into_iter().flatten() {
+            items.extend(list.next_element_seed(Spelling(item))?);
+        }
+        Ok(Node::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        for (_, value) in self.0.as_mapping().into_iter().flatten() {
+            match map.next_entry_seed(std::marker::PhantomData::<String>, Spelling(value))? {
+                Some((key, Node::List(maps))) if key == "<<" => merged = maps,
+                Some((key, one @ Node::Map(_))) if key == "<<" => merged = vec![one],
+                entry => entries.extend(entry),
+            }
+        }
+        // YAML's merge key, which kubectl honours: the map's own entries win.
+        for (key, node) in merged.iter().flat_map(Node::fields) {
+            if !entries.iter().any(|(known, _)| known == key) {
+                entries.push((key.to_owned(), node.clone()));
+            }
+        }
+        Ok(Node::Map(entries))
+    }
+}

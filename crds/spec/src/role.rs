@@ -1,0 +1,61 @@
+//! The jobs that a process can do.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Router,
+    Tickerplant,
+    Rdb,
+    Gateway,
+    Discovery,
+}
+
+impl Role {
+    pub const ALL: [Self; 5] = [Self::Router, Self::Tickerplant, Self::Rdb, Self::Gateway, Self::Discovery];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Router => "router",
+            Self::Tickerplant => "tickerplant",
+            Self::Rdb => "rdb",
+            Self::Gateway => "gateway",
+            Self::Discovery => "discovery",
+        }
+    }
+
+    /// Whether each shard has its own.
+    pub fn is_sharded(self) -> bool {
+        matches!(self, Self::Tickerplant | Self::Rdb)
+    }
+
+    pub fn is_replicable(self) -> bool {
+        matches!(self, Self::Router | Self::Rdb | Self::Gateway)
+    }
+
+    /// Whether clients reach it at an address of the stack's own.
+    pub fn faces_clients(self) -> bool {
+        matches!(self, Self::Router | Self::Gateway)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0:?} is not a role; the roles are {roles}", roles = Role::ALL.map(Role::as_str).join(", "))]
+pub struct UnknownRole(String);
+
+impl FromStr for Role {
+    type Err = UnknownRole;
+
+    fn from_str(text: &str) -> Result<Self, UnknownRole> {
+        Self::ALL.into_iter().find(|role| role.as_str() == text).ok_or_else(|| UnknownRole(text.into()))
+    }
+}

@@ -1,0 +1,156 @@
+//! Holds a document against the schema that the CRD is made from.
+//!
+//! serde stops at the first fault; this finds them all, and hands serde a value that it will accept.
+
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value as Json, json};
+
+use crate::{Problems, Spec, node::Node, suggestion};
+
+/// Fields that TickStack's manifest reserves, but that nothing acts on. `*` is any one name or index.
+const NOT_SUPPORTED_YET: &str = "tls history code pipelines processes paused hibernated tables.*.keys \
+    tables.*.persist writedown.maxBytes storage.accessMode storage.compression storage.logRetentionDays \
+    storage.historyRetentionDays roles.wdb roles.idb roles.hdb roles.chained roles.*.memoryCap roles.*.settings \
+    roles.*.affinity roles.*.topologySpreadConstraints roles.*.priorityClassName";
+
+fn is_not_supported_yet(path: &str) -> bool {
+    let steps: Vec<_> = path.split(['.', '[']).skip(1).collect();
+    NOT_SUPPORTED_YET.split(' ').any(|pattern| {
+        pattern.split('.').count() == steps.len()
+            && pattern.split('.').zip(&steps).all(|(wanted, step)| wanted == "*" || wanted == *step)
+    })
+}
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub problems: Problems,
+    pub warnings: Problems,
+}
+
+impl Findings {
+    /// Gives a spec if enough of it could be read to go on checking, even though there may be problems.
+    pub fn read_spec(&mut self, node: &Node) -> Option<Spec> {
+        let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+        let schema = settings.into_generator().into_root_schema_for::<Spec>();
+        let json = self.fit(node, schema.as_value(), "spec")?;
+        serde_json::from_value(json)
+            .inspect_err(|error| {
+                if self.problems.0.is_empty() {
+                    self.problems.add("spec", error);
+                }
+            })
+            .ok()
+    }
+
+    /// `None` when the node is unusable, which has then been reported.
+    fn fit(&mut self, node: &Node, schema: &Json, path: &str) -> Option<Json> {
+        let expected = match (schema["type"].as_str(), node) {
+            (Some("object"), Node::Map(_)) => return self.fit_map(node, schema, path),
+            (Some("object"), _) => "a map of fields",
+            (Some("array"), Node::List(items)) => return self.fit_list(items, schema, path),
+            (Some("array"), _) => "a list",
+            (Some("string"), Node::Text(text)) => return self.fit_text(text, schema, path),
+            (Some("string"), Node::Bare(_, text)) => {
+                self.warn_of_quotes(text, path);
+                return self.fit_text(text, schema, path);
+            }
+            (Some("string"), _) => "text",
+            (Some("integer"), Node::Bare(number, _)) if number.is_i64() => {
+                return self.within(number.as_i64()?, schema, ["minimum", "maximum"], "", path).then(|| number.clone());
+            }
+            (Some("integer"), Node::Text(text)) if text.parse::<i64>().is_ok() => "a whole number without quotes",
+            (Some("integer"), _) => "a whole number",
+            (Some("boolean"), _) => match node.text().map(str::to_lowercase).as_deref() {
+                Some("true" | "yes" | "on") => return Some(json!(true)),
+                Some("false" | "no" | "off") => return Some(json!(false)),
+                _ => "true or false",
+            },
+            (_, Node::Text(text) | Node::Bare(_, text)) if schema["x-kubernetes-int-or-string"] == true => {
+                if matches!(node, Node::Bare(number, _) if !number.is_i64()) {
+                    self.warn_of_quotes(text, path);
+                }
+                return Some(json!(text));
+            }
+            _ if schema["x-kubernetes-int-or-string"] == true => "a quantity, such as 10Gi",
+            _ => match values(node) {
+                Some(values) => return Some(json!(values)),
+                None => "a value or a list of values",
+            },
+        };
+        self.problems.add(path, format!("expected {expected}, found {}", node.describe()));
+        None
+    }
+
+    fn fit_map(&mut self, node: &Node, schema: &Json, path: &str) -> Option<Json> {
+        let properties = schema["properties"].as_object();
+        let mut fitted = Map::new();
+        let mut usable = true;
+        for (name, child) in node.fields() {
+            let path = format!("{path}.{name}");
+            match properties.map_or(schema.get("additionalProperties"), |known| known.get(name)) {
+                Some(_) if matches!(child, Node::Null) => {}
+                Some(schema) => match self.fit(child, schema, &path) {
+                    Some(json) => _ = fitted.insert(name.into(), json),
+                    // Its default would stand in, and set off complaints about other fields.
+                    None => usable = false,
+                },
+                None if is_not_supported_yet(&path) => self.problems.add(path, "not supported yet"),
+                None => {
+                    let known = properties.into_iter().flat_map(Map::keys).map(String::as_str);
+                    self.problems.add(path, format!("unknown field{}", suggestion(name, known)));
+                }
+            }
+        }
+        for name in schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str) {
+            if matches!(node.field(name), Node::Null) {
+                self.problems.add(format!("{path}.{name}"), "this field is required");
+            }
+        }
+        self.within(fitted.len() as i64, schema, ["minProperties", "maxProperties"], "the number of entries ", path);
+        usable.then_some(Json::Object(fitted))
+    }
+
+    fn fit_list(&mut self, items: &[Node], schema: &Json, path: &str) -> Option<Json> {
+        let fits = self.within(items.len() as i64, schema, ["minItems", "maxItems"], "the number of items ", path);
+        let fit_item = |(index, item)| self.fit(item, &schema["items"], &format!("{path}[{index}]"));
+        let fitted: Vec<_> = items.iter().enumerate().map(fit_item).collect();
+        fitted.into_iter().collect::<Option<Json>>().filter(|_| fits)
+    }
+
+    /// Patterns are left to `validate`, which can say in words what they mean.
+    fn fit_text(&mut self, text: &str, schema: &Json, path: &str) -> Option<Json> {
+        let choices: Vec<_> = schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+        if !choices.is_empty() && !choices.contains(&text) {
+            let reason = match suggestion(text, choices.iter().copied()) {
+                nearest if nearest.is_empty() => format!("{text:?} is not one of {}", choices.join(", ")),
+                nearest => format!("{text:?} is not a known value{nearest}"),
+            };
+            self.problems.add(path, reason);
+            return None;
+        }
+        self.within(text.chars().count() as i64, schema, ["minLength", "maxLength"], "the length ", path)
+            .then(|| json!(text))
+    }
+
+    fn within(&mut self, found: i64, schema: &Json, bounds: [&str; 2], subject: &str, path: &str) -> bool {
+        let allowed = match bounds.map(|bound| schema[bound].as_i64()) {
+            [Some(least), Some(most)] if found < least || found > most => format!("from {least} to {most}"),
+            [Some(least), _] if found < least => format!("at least {least}"),
+            [_, Some(most)] if found > most => format!("at most {most}"),
+            _ => return true,
+        };
+        self.problems.add(path, format!("{subject}must be {allowed}, found {found}"));
+        false
+    }
+
+    fn warn_of_quotes(&mut self, text: &str, path: &str) {
+        self.warnings.add(path, format!("kubectl will refuse this unless it is in quotes: {text:?}"));
+    }
+}
+
+fn values(node: &Node) -> Option<Vec<&str>> {
+    match node {
+        Node::List(items) => items.iter().map(Node::text).collect(),
+        one => one.text().map(|text| vec![text]),
+    }
+}

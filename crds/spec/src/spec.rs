@@ -1,0 +1,307 @@
+//! The fields of `spec`. Their doc comments are what `kubectl explain` shows.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EndOfDay, INTERVAL_PATTERN, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Role, Strategy, Table,
+};
+
+/// A router's ordinal must fit the low bits of an arrival number. The other roles share the limit.
+pub const MAX_REPLICAS: u32 = 32;
+pub const MAX_USERS: usize = 256;
+pub const MAX_ATTRIBUTES: usize = 64;
+
+/// A sharded tick system.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// Each shard has its own tickerplant and rdb. The number can be raised later, but not lowered.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = MAX_SHARDS))]
+    pub shards: u32,
+    /// Which shard takes a symbol's new rows.
+    #[serde(default)]
+    pub sharding: Sharding,
+    /// Tables can be added later, and optional columns appended.
+    #[schemars(length(min = 1, max = MAX_TABLES))]
+    pub tables: Vec<Table>,
+    /// Advertised by every process: each name has a value or a list of values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_ATTRIBUTES))]
+    pub attributes: BTreeMap<String, Values>,
+    /// Who may log in. If left out, the operator makes the Secret `<stack>-admin` for the user `admin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+    /// `disk` acknowledges after fdatasync. `process` acknowledges after write, and is not safe against power loss.
+    #[serde(default)]
+    pub durability: Durability,
+    /// The zone of the times that the stack stamps: `utc`, or `local` for the end-of-day zone.
+    #[serde(default)]
+    pub timestamps: Timestamps,
+    /// Checked, but without effect: this version keeps rows in the logs and in memory, and writes nothing down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writedown: Option<Writedown>,
+    /// When the tickerplants start the next date's log.
+    #[serde(default)]
+    pub end_of_day: EndOfDay,
+    /// The volumes. They outlive the stack.
+    #[serde(default)]
+    pub storage: Storage,
+    /// Settings for the processes of one role.
+    #[serde(default)]
+    pub roles: Roles,
+    /// The image that every role runs. Defaults to the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<SecretName>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Sharding {
+    /// `hash` spreads symbols evenly. `alphabet` gives each shard an equal range of first letters.
+    pub strategy: Strategy,
+    /// Symbols that go to a chosen shard, whatever the strategy says.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PINS))]
+    pub pins: Vec<Pin>,
+}
+
+/// An attribute's values. A manifest may write a single one without the brackets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Values(pub Vec<String>);
+
+impl JsonSchema for Values {
+    fn schema_name() -> Cow<'static, str> {
+        "Values".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // A structural schema has no other way to say "a string or a list".
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Credentials {
+    #[schemars(length(min = 1, max = MAX_USERS))]
+    pub users: Vec<User>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    #[schemars(length(min = 1, max = MAX_NAME_LENGTH))]
+    pub name: String,
+    /// A key of a Secret in the stack's namespace.
+    pub password_secret_ref: SecretKeyRef,
+    /// `admin` includes the others.
+    #[schemars(length(min = 1, max = 4))]
+    pub permissions: Vec<Permission>,
+    /// The only tables that the user may touch. Every table if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_TABLES))]
+    pub tables: Option<Vec<String>>,
+}
+
+const SECRET_NAME_PATTERN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKeyRef {
+    #[schemars(length(min = 1, max = 253), pattern(SECRET_NAME_PATTERN))]
+    pub name: String,
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    #[schemars(length(min = 1, max = 253), pattern(SECRET_NAME_PATTERN))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Permission {
+    Publish,
+    Subscribe,
+    Query,
+    Admin,
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    #[default]
+    Disk,
+    Process,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Timestamps {
+    #[default]
+    Utc,
+    Local,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Writedown {
+    /// Such as `5m` or `1h30m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(INTERVAL_PATTERN))]
+    pub interval: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Storage {
+    /// The size of a volume.
+    pub size: Quantity,
+    /// The size of each tickerplant's volume. Defaults to `size`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_size: Option<Quantity>,
+    /// The class of new volumes. Defaults to the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class_name: Option<String>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { size: Quantity("10Gi".into()), log_size: None, storage_class_name: None }
+    }
+}
+
+impl Storage {
+    pub fn log_size(&self) -> &Quantity {
+        self.log_size.as_ref().unwrap_or(&self.size)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Roles {
+    pub router: RoleSpec,
+    pub tickerplant: RoleSpec,
+    pub rdb: RoleSpec,
+    pub gateway: RoleSpec,
+    pub discovery: RoleSpec,
+}
+
+impl std::ops::Index<Role> for Roles {
+    type Output = RoleSpec;
+
+    fn index(&self, role: Role) -> &RoleSpec {
+        match role {
+            Role::Router => &self.router,
+            Role::Tickerplant => &self.tickerplant,
+            Role::Rdb => &self.rdb,
+            Role::Gateway => &self.gateway,
+            Role::Discovery => &self.discovery,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RoleSpec {
+    /// For the rdb, in each shard. The tickerplant and discovery have exactly one.
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub replicas: u32,
+    /// As in a container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Added to the stack's attributes, replacing any of the same name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_ATTRIBUTES))]
+    pub attributes: BTreeMap<String, Values>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The Service that clients use. Only the router and the gateway have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ClientService>,
+}
+
+impl Default for RoleSpec {
+    fn default() -> Self {
+        Self {
+            replicas: 1,
+            resources: None,
+            attributes: BTreeMap::new(),
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            service: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Toleration {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<TolerationOperator>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<TaintEffect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TolerationOperator {
+    Equal,
+    Exists,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ClientService {
+    pub r#type: ServiceType,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    #[serde(rename = "ClusterIP")]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+}

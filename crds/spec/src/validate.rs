@@ -1,0 +1,187 @@
+//! The rules that a schema cannot state.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::{
+    ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values, check_q_name,
+    node::Node, parse_interval, shape::Findings, suggestion,
+};
+
+impl Spec {
+    /// Reads and checks the `spec` of a resource, as the API server gives it.
+    pub fn read(json: &serde_json::Value) -> Result<Self, Problems> {
+        let mut findings = Findings::default();
+        let spec = Self::read_node(&Node::from(json), &mut findings);
+        spec.filter(|_| findings.problems.0.is_empty()).ok_or(findings.problems)
+    }
+
+    pub(crate) fn read_node(node: &Node, findings: &mut Findings) -> Option<Self> {
+        let spec = findings.read_spec(node)?;
+        let problems = &mut findings.problems;
+        check_sharding(&spec, problems);
+        check_tables(&spec.tables, problems);
+        check_attributes(&spec.attributes, "spec.attributes", problems);
+        check_users(&spec, problems);
+        check_writedown(&spec, problems);
+        problems.0.extend(spec.end_of_day.calendar().err().unwrap_or_default().0);
+        check_storage(&spec, problems);
+        for role in Role::ALL {
+            check_role(&spec, role, problems);
+        }
+        Some(spec)
+    }
+
+    /// What is allowed, but may not do what its author expects.
+    pub fn warnings(&self) -> Vec<Problem> {
+        let mut warnings = Problems::default();
+        if self.writedown.as_ref().is_some_and(|writedown| writedown.interval.is_some()) {
+            warnings.add(
+                "spec.writedown.interval",
+                "has no effect yet: nothing is written down, so rows stay in the logs and in memory",
+            );
+        }
+        if self.sharding.strategy == Strategy::Alphabet && self.shards > LETTERS {
+            warnings.add(
+                "spec.sharding.strategy",
+                format!("alphabet can fill only {LETTERS} of the {} shards; the rest get only pins", self.shards),
+            );
+        }
+        warnings.0
+    }
+}
+
+fn check_unique<'a>(names: impl Iterator<Item = &'a String>, list: &str, field: &str, problems: &mut Problems) {
+    let mut seen = HashSet::new();
+    for (index, name) in names.enumerate().filter(|(_, name)| !seen.insert(*name)) {
+        problems.add(format!("{list}[{index}].{field}"), format!("{name:?} is listed twice"));
+    }
+}
+
+fn check_sharding(spec: &Spec, problems: &mut Problems) {
+    let pins = &spec.sharding.pins;
+    check_unique(pins.iter().map(|pin| &pin.symbol), "spec.sharding.pins", "symbol", problems);
+    for (index, pin) in pins.iter().enumerate().filter(|(_, pin)| pin.shard >= spec.shards) {
+        problems.add(
+            format!("spec.sharding.pins[{index}].shard"),
+            format!("there is no shard {}: they are numbered from 0 to {}", pin.shard, spec.shards - 1),
+        );
+    }
+}
+
+fn check_tables(tables: &[Table], problems: &mut Problems) {
+    check_unique(tables.iter().map(|table| &table.name), "spec.tables", "name", problems);
+    for (index, table) in tables.iter().enumerate() {
+        let path = format!("spec.tables[{index}]");
+        if let Err(reason) = check_q_name(&table.name) {
+            problems.add(format!("{path}.name"), reason);
+        } else if table.name == "sym" {
+            problems.add(format!("{path}.name"), "\"sym\" is taken: it names a kdb+ database's list of symbols");
+        }
+        check_columns(table, &format!("{path}.columns"), problems);
+    }
+}
+
+fn check_columns(Table { columns, .. }: &Table, path: &str, problems: &mut Problems) {
+    check_unique(columns.iter().map(|column| &column.name), path, "name", problems);
+    let first_optional = columns.iter().skip(2).position(|column| column.optional).map(|at| at + 2);
+    for (index, column) in columns.iter().enumerate() {
+        let (name, found) = (&column.name, column.r#type);
+        let mut add = |field: &str, reason: String| problems.add(format!("{path}[{index}].{field}"), reason);
+        match index {
+            0 if name != "time" => add("name", format!("the first column must be time, found {name:?}")),
+            1 if name != "sym" => add("name", format!("the second column must be sym, found {name:?}")),
+            0 if !matches!(found, ColumnType::Timestamp | ColumnType::Timespan) => {
+                add("type", format!("time must be a timestamp or a timespan, found {found}"));
+            }
+            1 if found != ColumnType::Symbol => add("type", format!("sym must be a symbol, found {found}")),
+            0 | 1 if column.optional => add("optional", format!("{name} cannot be optional")),
+            _ => check_q_name(name).unwrap_or_else(|reason| add("name", reason)),
+        }
+        if !column.optional && first_optional.is_some_and(|first| first < index) {
+            add("optional", format!("{name} follows an optional column, so it must be optional too"));
+        }
+    }
+}
+
+fn check_attributes(attributes: &BTreeMap<String, Values>, path: &str, problems: &mut Problems) {
+    for (name, Values(values)) in attributes {
+        if name.is_empty() || values.iter().chain([name]).any(|text| text.contains('\0')) {
+            problems.add(format!("{path}.{name}"), "needs a name, and no NUL character, to be a q symbol");
+        }
+    }
+}
+
+fn check_users(spec: &Spec, problems: &mut Problems) {
+    let Some(credentials) = &spec.credentials else { return };
+    check_unique(credentials.users.iter().map(|user| &user.name), "spec.credentials.users", "name", problems);
+    let tables = || spec.tables.iter().map(|table| table.name.as_str());
+    for (index, user) in credentials.users.iter().enumerate() {
+        let path = format!("spec.credentials.users[{index}]");
+        if user.name == INTERNAL_USER {
+            problems.add(format!("{path}.name"), format!("{INTERNAL_USER:?} is taken: the roles log in as it"));
+        } else if user.name.contains(|c: char| c == ':' || c.is_control()) {
+            problems.add(format!("{path}.name"), "a kdb+ login cannot carry a colon or a control character here");
+        }
+        for (index, table) in user.tables.iter().flatten().enumerate() {
+            if !tables().any(|known| known == table) {
+                let reason = format!("there is no table {table:?}{}", suggestion(table, tables()));
+                problems.add(format!("{path}.tables[{index}]"), reason);
+            }
+        }
+    }
+}
+
+fn check_writedown(spec: &Spec, problems: &mut Problems) {
+    if let Some(interval) = spec.writedown.as_ref().and_then(|writedown| writedown.interval.as_ref())
+        && parse_interval(interval).is_none()
+    {
+        let reason = format!("{interval:?} is not a length of time above zero, such as 30s, 5m or 1h30m");
+        problems.add("spec.writedown.interval", reason);
+    }
+}
+
+fn check_quantity(quantity: &Quantity, path: &str, problems: &mut Problems) -> Option<f64> {
+    let value = quantity.value();
+    if value.is_none() {
+        problems.add(path, format!("{:?} is not a quantity, such as 10Gi, 500m or 2", quantity.0));
+    }
+    value
+}
+
+fn check_storage(spec: &Spec, problems: &mut Problems) {
+    const MEBIBYTE: f64 = 1024.0 * 1024.0;
+    let sizes =
+        [("spec.storage.size", Some(&spec.storage.size)), ("spec.storage.logSize", spec.storage.log_size.as_ref())];
+    for (path, size) in sizes {
+        if let Some(size) = size
+            && check_quantity(size, path, problems).is_some_and(|bytes| bytes < MEBIBYTE)
+        {
+            problems.add(path, format!("{size} is less than 1Mi; give a unit, as in 10Gi"));
+        }
+    }
+}
+
+fn check_role(spec: &Spec, role: Role, problems: &mut Problems) {
+    let settings = &spec.roles[role];
+    let path = format!("spec.roles.{role}");
+    if settings.replicas != 1 && !role.is_replicable() {
+        problems.add(format!("{path}.replicas"), "must be 1: only the router, rdb and gateway can have replicas");
+    }
+    if settings.service.is_some() && !role.faces_clients() {
+        problems.add(format!("{path}.service"), "only the router and the gateway have a Service for clients");
+    }
+    check_attributes(&settings.attributes, &format!("{path}.attributes"), problems);
+    let Some(resources) = &settings.resources else { return };
+    for (name, limit) in &resources.limits {
+        check_quantity(limit, &format!("{path}.resources.limits.{name}"), problems);
+    }
+    for (name, request) in &resources.requests {
+        let path = format!("{path}.resources.requests.{name}");
+        if let Some(requested) = check_quantity(request, &path, problems)
+            && let Some(limit) = resources.limits.get(name)
+            && limit.value().is_some_and(|most| most < requested)
+        {
+            problems.add(path, format!("{request} is more than the limit of {limit}"));
+        }
+    }
+}
