@@ -1,0 +1,229 @@
+//! The side file: what we need to know of each message and kdb+'s log has no room for. `docs/formats.md` has the bytes.
+
+use crate::ipc::{DecodeError, Reader};
+
+pub const VERSION: u32 = 1;
+const MAGIC: &[u8; 8] = b"tickside";
+/// Where the header says how much of the file is known to be on disk.
+pub const SYNC_MARK_AT: u64 = 12;
+pub const HEADER_BYTES: usize = 24;
+/// A record's length and checksum.
+pub const RECORD_PREFIX_BYTES: usize = 8;
+
+pub fn header() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &sync_mark(0)].concat()
+}
+
+/// Says that the first `synced` bytes of the side file, and the messages they describe, are on disk.
+pub fn sync_mark(synced: u64) -> Vec<u8> {
+    let synced = synced.to_le_bytes();
+    [&synced[..], &checksum(&synced).to_le_bytes()].concat()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HeaderError {
+    #[error("it is not a TickStack side file")]
+    Foreign,
+    #[error("it has format version {0}, and this release reads version {VERSION}; run a newer release")]
+    Newer(u32),
+}
+
+/// The sync mark. One that a power loss tore vouches for nothing.
+pub fn parse_header(bytes: &[u8; HEADER_BYTES]) -> Result<u64, HeaderError> {
+    let (version, mark) = bytes.strip_prefix(MAGIC).ok_or(HeaderError::Foreign)?.split_at(4);
+    match bytemuck::pod_read_unaligned(version) {
+        VERSION => Ok(Some(bytemuck::pod_read_unaligned(&mark[..8])).filter(|&at| sync_mark(at) == mark).unwrap_or(0)),
+        other => Err(HeaderError::Newer(other)),
+    }
+}
+
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes)
+}
+
+/// A router's numbering of what it sends to one shard, by which a resend is recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// New each time a router starts.
+    pub sender: u64,
+    pub sequence: u64,
+}
+
+/// One connection's right to publish under a producer's name. A higher token fences every lower one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim<'a> {
+    pub producer: &'a [u8],
+    pub token: i64,
+}
+
+/// The rising arrival numbers of a message's rows: the first, then each gap as a LEB128 number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrivals<'a> {
+    pub first: i64,
+    pub last: i64,
+    pub gaps: &'a [u8],
+}
+
+impl<'a> Arrivals<'a> {
+    #[inline]
+    pub fn put_gap(gaps: &mut Vec<u8>, mut gap: u64) {
+        while gap >= 0x80 {
+            gaps.push(gap as u8 | 0x80);
+            gap >>= 7;
+        }
+        gaps.push(gap as u8);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = i64> + use<'a> {
+        let mut bytes = self.gaps.iter();
+        std::iter::successors(Some(self.first), move |previous| {
+            let (mut gap, mut shift) = (0i64, 0);
+            loop {
+                let byte = bytes.next()?;
+                gap |= i64::from(byte & 0x7f).wrapping_shl(shift);
+                if *byte < 0x80 {
+                    return Some(previous.wrapping_add(gap));
+                }
+                shift += 7;
+            }
+        })
+    }
+}
+
+/// What a router says of a batch of rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label<'a> {
+    pub origin: Origin,
+    /// For `.ts.upd`: under which claim, and the producer's own sequence number.
+    pub produced: Option<(Claim<'a>, i64)>,
+    pub arrivals: Arrivals<'a>,
+}
+
+/// Where a message lies in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub position: u64,
+    pub len: u32,
+    pub checksum: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Message(Extent, Label<'a>),
+    Claim(Origin, Claim<'a>),
+    /// The tickerplant started, under this run number.
+    Run(u64),
+    /// Opens each file with what the tickerplant must remember of earlier dates.
+    Checkpoint(&'a [u8]),
+}
+
+impl Origin {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(bytemuck::bytes_of(&[self.sender, self.sequence]));
+    }
+
+    pub fn read(reader: &mut Reader) -> Result<Origin, DecodeError> {
+        Ok(Origin { sender: reader.fixed()?, sequence: reader.fixed()? })
+    }
+}
+
+impl<'a> Claim<'a> {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.producer);
+        out.push(0);
+        out.extend_from_slice(&self.token.to_le_bytes());
+    }
+
+    pub fn read(reader: &mut Reader<'a>) -> Result<Claim<'a>, DecodeError> {
+        Ok(Claim { producer: reader.name()?, token: reader.fixed()? })
+    }
+}
+
+impl<'a> Label<'a> {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        self.origin.put(out);
+        out.push(self.produced.is_some().into());
+        if let Some((claim, sequence)) = self.produced {
+            claim.put(out);
+            out.extend_from_slice(&sequence.to_le_bytes());
+        }
+        out.extend_from_slice(bytemuck::bytes_of(&[self.arrivals.first, self.arrivals.last]));
+        out.extend_from_slice(&(self.arrivals.gaps.len() as u32).to_le_bytes());
+        out.extend_from_slice(self.arrivals.gaps);
+    }
+
+    #[inline]
+    pub fn read(reader: &mut Reader<'a>) -> Result<Label<'a>, DecodeError> {
+        let origin = Origin::read(reader)?;
+        let produced = if reader.fixed::<u8>()? == 0 { None } else { Some((Claim::read(reader)?, reader.fixed()?)) };
+        let (first, last, gaps) = (reader.fixed()?, reader.fixed()?, reader.fixed::<u32>()?);
+        Ok(Label { origin, produced, arrivals: Arrivals { first, last, gaps: reader.take(gaps as usize)? } })
+    }
+}
+
+impl<'a> Record<'a> {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&[0; RECORD_PREFIX_BYTES]);
+        match self {
+            Record::Message(extent, label) => {
+                out.push(1);
+                out.extend_from_slice(&extent.position.to_le_bytes());
+                out.extend_from_slice(bytemuck::bytes_of(&[extent.len, extent.checksum]));
+                label.put(out);
+            }
+            Record::Claim(origin, claim) => {
+                out.push(2);
+                origin.put(out);
+                claim.put(out);
+            }
+            Record::Run(run) => {
+                out.push(3);
+                out.extend_from_slice(&run.to_le_bytes());
+            }
+            Record::Checkpoint(state) => {
+                out.push(4);
+                out.extend_from_slice(state);
+            }
+        }
+        let (prefix, body) = out[start..].split_at_mut(RECORD_PREFIX_BYTES);
+        prefix.copy_from_slice(bytemuck::bytes_of(&[body.len() as u32, checksum(body)]));
+    }
+
+    /// The length of the record that `bytes` starts with, if they hold its prefix.
+    pub fn len_at(bytes: &[u8]) -> Option<usize> {
+        bytes.first_chunk().map(|len| RECORD_PREFIX_BYTES + u32::from_le_bytes(*len) as usize)
+    }
+
+    /// Reads a record and checks its checksum.
+    pub fn read(reader: &mut Reader<'a>) -> Result<Record<'a>, DecodeError> {
+        let expected = reader.clone().fixed::<[u32; 2]>()?[1];
+        Record::read_if(reader, |body| checksum(body) == expected)
+    }
+
+    /// Reads a record that has been checked before.
+    #[inline]
+    pub fn read_trusted(reader: &mut Reader<'a>) -> Result<Record<'a>, DecodeError> {
+        Record::read_if(reader, |_| true)
+    }
+
+    #[inline]
+    fn read_if(reader: &mut Reader<'a>, sound: impl FnOnce(&[u8]) -> bool) -> Result<Record<'a>, DecodeError> {
+        let [len, _] = reader.fixed::<[u32; 2]>()?;
+        let body = reader.take(len as usize)?;
+        if !sound(body) {
+            return Err(DecodeError::Malformed("record: its checksum is wrong"));
+        }
+        let mut body = Reader::new(body);
+        Ok(match body.fixed::<u8>()? {
+            1 => {
+                let extent = Extent { position: body.fixed()?, len: body.fixed()?, checksum: body.fixed()? };
+                Record::Message(extent, Label::read(&mut body)?)
+            }
+            2 => Record::Claim(Origin::read(&mut body)?, Claim::read(&mut body)?),
+            3 => Record::Run(body.fixed()?),
+            4 => Record::Checkpoint(body.rest()),
+            _ => return Err(DecodeError::Malformed("record: its kind is unknown")),
+        })
+    }
+}
