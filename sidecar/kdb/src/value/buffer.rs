@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytemuck::Pod;
 use memmap2::Mmap;
 
+use super::footprint::Held;
+
 /// Clones and slices share the items. Appending writes past the end of every other buffer on the same memory, so a
 /// clone is a snapshot that costs nothing and holds up no writer.
 #[derive(Clone)]
@@ -26,6 +28,7 @@ struct Memory<T> {
     claimed: AtomicUsize,
     /// Without a mapping, `items` and `capacity` are those of a `Vec`.
     mapping: Option<Arc<Mmap>>,
+    _held: Held,
 }
 
 // SAFETY: the items are plain data. Shared items are only read, and a writer first claims its own range atomically.
@@ -48,7 +51,13 @@ impl<T: Pod> Buffer<T> {
         let items: &[T] = bytemuck::try_cast_slice(mapping.get(bytes)?).ok()?;
         let (items, len) = (items.as_ptr().cast_mut(), items.len());
         // With all of it claimed, no append writes to the mapping.
-        let memory = Memory { items, capacity: len, claimed: AtomicUsize::new(len), mapping: Some(mapping) };
+        let memory = Memory {
+            items,
+            capacity: len,
+            claimed: AtomicUsize::new(len),
+            mapping: Some(mapping),
+            _held: Held::default(),
+        };
         Some(Buffer { memory: Arc::new(memory), start: 0, len })
     }
 
@@ -128,7 +137,13 @@ impl<T: Pod> From<Vec<T>> for Buffer<T> {
     fn from(items: Vec<T>) -> Self {
         let mut items = ManuallyDrop::new(items);
         let (len, capacity) = (items.len(), items.capacity());
-        let memory = Memory { items: items.as_mut_ptr(), capacity, claimed: AtomicUsize::new(len), mapping: None };
+        let memory = Memory {
+            items: items.as_mut_ptr(),
+            capacity,
+            claimed: AtomicUsize::new(len),
+            mapping: None,
+            _held: Held::new(size_of::<Memory<T>>() + capacity * size_of::<T>()),
+        };
         Buffer { memory: Arc::new(memory), start: 0, len }
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Attribute, Buffer, Kind, Value, Vector};
+use super::footprint::Held;
+use super::{Attribute, Buffer, Extent, Kind, Value, Vector};
 
 /// A list of any values. One that holds only vectors of one kind, such as a column of strings, can be kept flat, with
 /// nothing allocated per item; the two forms behave alike.
@@ -16,8 +17,21 @@ pub struct List {
 
 #[derive(Clone)]
 enum Items {
-    Boxed(Arc<Vec<Value>>),
+    Boxed(Arc<Boxed>),
     Flat(Arc<Flat>),
+}
+
+#[derive(Clone)]
+struct Boxed {
+    items: Vec<Value>,
+    extent: Extent,
+    held: Held,
+}
+
+impl Boxed {
+    fn recount(&mut self) {
+        self.held.set(size_of::<Boxed>() + self.items.capacity() * size_of::<Value>());
+    }
 }
 
 /// Item `i` is `items[bounds[i]..bounds[i + 1]]`.
@@ -68,7 +82,7 @@ impl List {
 
     pub fn len(&self) -> usize {
         match &self.items {
-            Items::Boxed(items) => items.len(),
+            Items::Boxed(boxed) => boxed.items.len(),
             Items::Flat(flat) => flat.bounds.len() - 1,
         }
     }
@@ -79,7 +93,7 @@ impl List {
 
     pub fn get(&self, index: usize) -> Value {
         match &self.items {
-            Items::Boxed(items) => items[index].clone(),
+            Items::Boxed(boxed) => boxed.items[index].clone(),
             Items::Flat(flat) => flat.items.slice(flat.bounds[index]..flat.bounds[index + 1]).into(),
         }
     }
@@ -90,14 +104,14 @@ impl List {
 
     pub fn into_vec(self) -> Vec<Value> {
         match self.items {
-            Items::Boxed(items) => Arc::unwrap_or_clone(items),
+            Items::Boxed(boxed) => Arc::unwrap_or_clone(boxed).items,
             Items::Flat(_) => self.iter().collect(),
         }
     }
 
     pub fn slice(&self, range: Range<usize>) -> List {
         match &self.items {
-            Items::Boxed(items) => items[range].to_vec().into(),
+            Items::Boxed(boxed) => boxed.items[range].to_vec().into(),
             Items::Flat(flat) => List::from_flat(flat.items.clone(), flat.bounds.slice(range.start..range.end + 1)),
         }
     }
@@ -122,9 +136,41 @@ impl List {
             items.append(vector);
             bounds.push(items.len());
         } else {
-            let mut items = std::mem::take(self).into_vec();
-            items.push(item);
-            *self = items.into();
+            let boxed = self.boxed_mut();
+            boxed.extent = boxed.extent.including(&item);
+            boxed.items.push(item);
+            boxed.recount();
+        }
+    }
+
+    /// Puts `item` at `index`, which must be in range, and returns what was there.
+    pub fn replace(&mut self, index: usize, item: Value) -> Value {
+        let boxed = self.boxed_mut();
+        let (gone, come) = (boxed.items[index].extent(), item.extent());
+        let old = std::mem::replace(&mut boxed.items[index], item);
+        boxed.extent = if come.depth < gone.depth {
+            Extent::of(&boxed.items)
+        } else {
+            let parts = boxed.extent.parts.saturating_sub(gone.parts).saturating_add(come.parts);
+            Extent { depth: boxed.extent.depth.max(come.depth + 1), parts }
+        };
+        old
+    }
+
+    fn boxed_mut(&mut self) -> &mut Boxed {
+        if self.as_flat().is_some() {
+            *self = self.iter().collect();
+        }
+        self.attribute = Attribute::None;
+        let Items::Boxed(boxed) = &mut self.items else { unreachable!("a flat list was just boxed") };
+        Arc::make_mut(boxed)
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        match &self.items {
+            Items::Boxed(boxed) => boxed.extent,
+            // Its items lie side by side, so walking them is like walking a vector.
+            Items::Flat(_) => Extent { depth: 1, parts: 1 },
         }
     }
 
@@ -152,7 +198,9 @@ impl Default for List {
 
 impl From<Vec<Value>> for List {
     fn from(items: Vec<Value>) -> Self {
-        List { attribute: Attribute::None, items: Items::Boxed(Arc::new(items)) }
+        let mut boxed = Boxed { extent: Extent::of(&items), items, held: Held::default() };
+        boxed.recount();
+        List { attribute: Attribute::None, items: Items::Boxed(Arc::new(boxed)) }
     }
 }
 

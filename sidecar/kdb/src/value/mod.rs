@@ -2,6 +2,7 @@
 
 mod atom;
 mod buffer;
+mod footprint;
 mod function;
 mod kind;
 mod list;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use atom::Atom;
 pub use buffer::Buffer;
+pub use footprint::{Extent, held_bytes};
 pub use function::{Adverb, Function, Lambda};
 pub use kind::{Attribute, Kind};
 pub use list::List;

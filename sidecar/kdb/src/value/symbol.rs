@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::Buffer;
+use super::footprint::Held;
 
 /// One name: any bytes but NUL, not always UTF-8. The empty name is the null.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,7 +64,11 @@ pub struct Domain {
     names: Names,
     codes: HashTable<u32>,
     hasher: RandomState,
+    held: Held,
 }
+
+/// A span, and a slot in the hash table.
+const BYTES_PER_NAME: usize = 24;
 
 #[derive(Clone, Default)]
 struct Names {
@@ -110,11 +115,12 @@ impl Domain {
     #[cold]
     fn intern_slowly(self: &mut Arc<Self>, name: &[u8]) -> u32 {
         self.find(name).unwrap_or_else(|| {
-            let Domain { names, codes, hasher } = Arc::make_mut(self);
+            let Domain { names, codes, hasher, held } = Arc::make_mut(self);
             let code = u32::try_from(names.spans.len()).expect("memory runs out before 2^32 distinct symbols");
             names.spans.push(names.text.len()..names.text.len() + name.len());
             names.text.extend_from_slice(name);
             codes.insert_unique(hasher.hash_one(name), code, |&code| hasher.hash_one(names.get(code)));
+            held.set(size_of::<Domain>() + names.text.capacity() + names.spans.capacity() * BYTES_PER_NAME);
             code
         })
     }

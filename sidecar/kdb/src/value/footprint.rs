@@ -1,0 +1,113 @@
+//! What values cost, so that an evaluator can keep to a budget without walking them.
+
+use std::cell::Cell;
+
+use super::{Function, Value};
+
+thread_local! {
+    static HELD: Cell<isize> = const { Cell::new(0) };
+}
+
+/// Heap bytes of the values this thread has made, less those it has dropped. Only differences mean anything.
+pub fn held_bytes() -> isize {
+    HELD.get()
+}
+
+/// Counts towards [`held_bytes`] while it lives.
+#[derive(Default)]
+pub(super) struct Held(usize);
+
+impl Held {
+    #[inline]
+    pub fn new(bytes: usize) -> Held {
+        let mut held = Held(0);
+        held.set(bytes);
+        held
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        HELD.set(HELD.get().wrapping_add(bytes.wrapping_sub(self.0) as isize));
+        self.0 = bytes;
+    }
+}
+
+impl Clone for Held {
+    fn clone(&self) -> Self {
+        Held::new(self.0)
+    }
+}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// How far a walk over a value would go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    /// Levels of nesting; 0 for an atom or vector.
+    pub depth: usize,
+    /// Values inside it, a shared one counting each time it appears.
+    pub parts: usize,
+}
+
+impl Extent {
+    #[inline]
+    pub(super) fn including(self, part: &Value) -> Extent {
+        let inner = part.extent();
+        Extent {
+            depth: self.depth.max(inner.depth + 1),
+            parts: self.parts.saturating_add(inner.parts).saturating_add(1),
+        }
+    }
+
+    pub(super) fn of<'a>(parts: impl IntoIterator<Item = &'a Value>) -> Extent {
+        parts.into_iter().fold(Extent::default(), Extent::including)
+    }
+}
+
+impl Value {
+    /// Lists remember theirs, so this does not walk them.
+    #[inline]
+    pub fn extent(&self) -> Extent {
+        match self {
+            Value::List(list) => list.extent(),
+            Value::Dict(dict) => Extent::of([dict.keys(), dict.values()]),
+            Value::Table(table) => Extent::of(table.columns()),
+            Value::Function(Function::Projection(parts) | Function::Composition(parts)) => Extent::of(parts.iter()),
+            Value::Function(Function::Derived(_, operand)) => Extent::of([&**operand]),
+            _ => Extent::default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Kind, List};
+
+    #[test]
+    fn shared_items_are_held_once_and_released_with_the_last_owner() {
+        let before = held_bytes();
+        let vector = Value::vector(Kind::Long, vec![0i64; 100_000]);
+        let list = Value::list([vector.clone(), vector]);
+        assert!((800_000..801_000).contains(&(held_bytes() - before)));
+        drop(list);
+        assert_eq!(held_bytes(), before);
+    }
+
+    #[test]
+    fn a_list_keeps_its_extent_through_changes() {
+        let pair = Value::list([Value::long(1), Value::string("a")]);
+        let mut list = List::from(vec![pair.clone()]);
+        list.push(pair);
+        assert_eq!(list.extent(), Extent { depth: 2, parts: 6 });
+        list.replace(0, Value::NULL);
+        assert_eq!(list.extent(), Extent { depth: 2, parts: 4 });
+        list.replace(1, Value::NULL);
+        assert_eq!(list.extent(), Extent { depth: 1, parts: 2 });
+    }
+}

@@ -1,0 +1,78 @@
+//! What the role around the evaluator provides.
+
+use jiff::tz::TimeZone;
+use tickstack_kdb::{Symbol, Table, Value, timestamp_from_instant};
+
+use crate::{Error, Evaluator, Query};
+
+/// Names reach a host whole, such as `.u.sub`, and only after the session's own variables have been tried.
+#[allow(unused_variables)]
+pub trait Host {
+    /// UTC, in nanoseconds since 2000.
+    fn now(&self) -> i64 {
+        timestamp_from_instant(jiff::Timestamp::now())
+    }
+
+    /// The zone of `.z.P`, `ltime` and the like.
+    fn time_zone(&self) -> TimeZone {
+        TimeZone::system()
+    }
+
+    fn user(&self) -> Symbol {
+        Symbol::default()
+    }
+
+    /// Takes what `show`, `0N!` and `-1` write.
+    fn print(&self, text: &[u8]) {}
+
+    /// A variable such as `.u.i`, or a namespace such as `.u` as a dictionary. Also overrides a `.z` or `.Q` value.
+    fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
+        None
+    }
+
+    /// How many arguments the host's function of this name takes, from 1 to 8; one that needs none is given `::`.
+    /// A function named `system` receives, as a string, the commands that the evaluator does not know, such as `l .`.
+    fn rank(&self, name: &[u8]) -> Option<usize> {
+        None
+    }
+
+    /// Runs a function for which [`Host::rank`] answered, with that many arguments.
+    fn call(&self, name: &[u8], args: &[Value]) -> Result<Value, Error> {
+        Err(Error::unknown(name))
+    }
+
+    /// The names of the stored tables, in any order. Queries cannot change them.
+    fn tables(&self) -> Vec<Symbol> {
+        Vec::new()
+    }
+
+    /// A stored table with no rows; `None` if there is no such table.
+    fn schema(&self, name: &[u8]) -> Option<Result<Table, Error>> {
+        None
+    }
+
+    /// How many of a stored table's leading columns are its key.
+    fn key_columns(&self, name: &[u8]) -> usize {
+        0
+    }
+
+    fn count(&self, name: &[u8]) -> Result<usize, Error> {
+        self.table(name).map(|table| table.rows())
+    }
+
+    /// Every row of a stored table.
+    fn table(&self, name: &[u8]) -> Result<Table, Error> {
+        Err(Error::unknown(name))
+    }
+
+    /// Answers a `select` or `exec` from a stored table.
+    fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value, Error> {
+        let table = crate::kernel::table::enkey(self.key_columns(name), &self.table(name)?)?;
+        evaluator.select(&table, query)
+    }
+}
+
+/// Provides nothing but the clock.
+pub struct NoHost;
+
+impl Host for NoHost {}
