@@ -1,3 +1,53 @@
-//! Runs a sharded kdb+ tick system from one manifest.
+//! The `tickstack` command line. Results go to standard output, and everything else to standard error.
 
-fn main() {}
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Prints a line to standard error, in one write because roles share it. Unlike `eprintln!`, it survives a closed pipe.
+macro_rules! note {
+    ($($text:tt)*) => {
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
+    };
+}
+
+mod manifest_file;
+mod output;
+mod role;
+mod signals;
+mod target;
+mod up;
+
+/// Runs a sharded kdb+ tick system from one manifest. Start with `tickstack demo`.
+#[derive(Parser)]
+#[command(name = "tickstack", version)]
+enum Command {
+    /// Run a manifest's stack on this machine
+    Up(up::Args),
+    /// Validate a manifest
+    Check(manifest_file::CheckArgs),
+    /// Run one role, as a pod does
+    Role(role::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Up(args) => up::run(args),
+        Command::Check(args) => manifest_file::check(args),
+        Command::Role(args) => role::run(args),
+    };
+    match outcome {
+        Err(error) if !is_closed_output(&error) => {
+            note!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// A reader such as `head` has had all it wants. A socket's errors are put into words, so they never match.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,83 @@
+//! `tickstack role`: one process of a stack.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use tickstack_spec::{Role, Slot};
+use tracing::{Event, Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Writer};
+use tracing_subscriber::{EnvFilter, registry::LookupSpan};
+
+/// The variable that filters a role's log, as in `warn` or `tickstack_roles=debug`.
+pub const LOG_FILTER: &str = "TICKSTACK_LOG";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// router, tickerplant, rdb, gateway or discovery
+    role: Role,
+    /// The shard of a tickerplant or rdb
+    #[arg(long, value_name = "N")]
+    shard: Option<u32>,
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    replica: u32,
+    /// The stack's settings, as the operator or `tickstack up` writes them
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// The stack's passwords, from the same source
+    #[arg(long, value_name = "FILE")]
+    secrets: PathBuf,
+    /// The tickerplant's log folder
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Share standard error with other roles, and exit when standard input closes
+    #[arg(long, hide = true)]
+    supervised: bool,
+}
+
+pub fn run(Args { role, shard, replica, config, secrets, data, supervised }: Args) -> Result<()> {
+    ensure!(shard.is_some() || !role.is_sharded(), "each shard has its own {role}: say which with --shard N");
+    ensure!(shard.is_none() || role.is_sharded(), "the {role} serves every shard: leave out --shard");
+    ensure!(data.is_some() || role != Role::Tickerplant, "the tickerplant needs a folder for its log: add --data DIR");
+
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var(LOG_FILTER);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env().context(LOG_FILTER)?)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false);
+    let name = Slot { role, shard, replica }.name();
+    if supervised {
+        log.map_event_format(|format| Named { name: name.clone(), format }).init();
+        std::thread::spawn(exit_with_supervisor);
+    } else {
+        log.init();
+    }
+    tickstack_roles::run(tickstack_roles::Options { role, shard, replica, config, secrets, data }).context(name)
+}
+
+/// The kernel closes the supervisor's end of the pipe however it dies. A crash loses no acknowledged row, so exiting
+/// at once is safe, and frees the ports for the next `up`.
+fn exit_with_supervisor() {
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
+    std::process::exit(1);
+}
+
+/// Starts each line with the name of the process.
+struct Named<Format> {
+    name: String,
+    format: Format,
+}
+
+impl<S, N, Format> FormatEvent<S, N> for Named<Format>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+    Format: FormatEvent<S, N>,
+{
+    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> std::fmt::Result {
+        write!(line, "{:14} ", self.name)?;
+        self.format.format_event(context, line, event)
+    }
+}

@@ -1,0 +1,118 @@
+//! Whom a command connects to, and what to say when it cannot.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, anyhow};
+use tickstack_kdb::ipc::{Client, ClientError};
+
+pub const ROUTER_PORT: u16 = 5010;
+pub const GATEWAY_PORT: u16 = 5011;
+const LOCAL_HOST: &str = "127.0.0.1";
+const HOW_TO_LOG_IN: &str = "set TICKSTACK_USER and TICKSTACK_PASSWORD, or use --to host:port:user:password";
+
+/// Prints as `host:port`, and has no `Debug`, so that the password reaches no message.
+#[derive(Clone)]
+pub struct Target {
+    host: String,
+    port: u16,
+    user: String,
+    password: String,
+}
+
+impl Target {
+    /// From `--to` and the environment. The argument is parsed here because clap would quote a bad one.
+    pub fn new(to: Option<&str>, default_port: u16) -> Result<Self> {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let (user, password) = (variable("TICKSTACK_USER"), variable("TICKSTACK_PASSWORD"));
+        let local = Self { host: LOCAL_HOST.into(), port: default_port, user, password };
+        let Some(to) = to else { return Ok(local) };
+        local.overridden_by(to).with_context(|| {
+            format!("--to takes host:port or host:port:user:password, such as localhost:{default_port}")
+        })
+    }
+
+    /// Also takes what q's `hopen` does: `:host:port`, `::port` and a bare port.
+    fn overridden_by(self, text: &str) -> Option<Self> {
+        let text = text.strip_prefix('`').unwrap_or(text);
+        let text = text.strip_prefix(':').unwrap_or(text);
+        let (host, rest) = match text.strip_prefix('[') {
+            Some(bracketed) => bracketed.split_once("]:")?,
+            None => text.split_once(':').unwrap_or(("", text)),
+        };
+        let mut parts = rest.splitn(3, ':');
+        Some(Self {
+            host: if host.is_empty() { self.host } else { host.into() },
+            port: parts.next()?.parse().ok().filter(|&port| port != 0)?,
+            user: parts.next().map_or(self.user, Into::into),
+            password: parts.next().map_or(self.password, Into::into),
+        })
+    }
+
+    pub fn connect(&self) -> Result<Client> {
+        Client::connect((self.host.as_str(), self.port), &self.user, &self.password).map_err(|error| match error {
+            ClientError::Refused if self.user.is_empty() => anyhow!("{self} needs a login: {HOW_TO_LOG_IN}"),
+            ClientError::Refused => anyhow!("{self} refused the login: check the user and password ({HOW_TO_LOG_IN})"),
+            ClientError::Io(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                anyhow!("{self} does not answer a kdb+ login: check that it is a router's or gateway's kdb+ port")
+            }
+            error => {
+                anyhow!("cannot connect to {self}: {error}. Start a stack with `tickstack up`, or name one with --to")
+            }
+        })
+    }
+
+    /// Words a failed call.
+    pub fn failure(&self, error: ClientError) -> anyhow::Error {
+        match error {
+            ClientError::Signal(text) => anyhow!("{self} answered: {text}"),
+            error => anyhow!("lost the connection to {self}: {error}"),
+        }
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port(), user: String::new(), password: String::new() }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Option<String> {
+        let base = Target { host: "local".into(), port: 1, user: "env".into(), password: "secret".into() };
+        base.overridden_by(text).map(|target| format!("{target} {} {}", target.user, target.password))
+    }
+
+    #[test]
+    fn takes_the_forms_that_q_users_write() {
+        for (text, expected) in [
+            ("box:5010", "box:5010 env secret"),
+            ("box:5010:ann", "box:5010 ann secret"),
+            ("box:5010:ann:a:b", "box:5010 ann a:b"),
+            ("`:box:5010:ann:", "box:5010 ann "),
+            ("::5010:ann:pw", "local:5010 ann pw"),
+            (":5010", "local:5010 env secret"),
+            ("5010", "local:5010 env secret"),
+            ("[::1]:5010:ann:pw", "[::1]:5010 ann pw"),
+        ] {
+            assert_eq!(parse(text).as_deref(), Some(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn needs_a_port() {
+        for text in ["", "box", "box:", "box:0", "box:65536", "box:ann:pw", "[::1]", "http://box:5010"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! One role's process, started again whenever it dies.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tickstack_spec::{Process, Role};
+
+use super::folder::{CONFIG, Folder, SECRETS};
+use crate::role::LOG_FILTER;
+
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A process that has lived this long did not fail to start.
+const HEALTHY_LIFE: Duration = Duration::from_secs(2);
+/// A little more than a role allows itself for a clean stop.
+const STOP_GRACE: Duration = Duration::from_secs(12);
+
+pub struct Child {
+    pub process: Process,
+    command: Command,
+    running: Option<process::Child>,
+    /// When it last started or, if it is down, when it next will.
+    start: Instant,
+    backoff: Duration,
+    /// Set once it has been told to stop.
+    kill_at: Option<Instant>,
+}
+
+impl Child {
+    /// Starts at the first [`Child::tend`].
+    pub fn new(program: &Path, process: Process, folder: &Folder, quiet: bool) -> Self {
+        let mut command = Command::new(program);
+        command.args(["role", process.role.as_str()]);
+        if let Some(shard) = process.shard {
+            command.args(["--shard", &shard.to_string()]);
+            if process.role == Role::Tickerplant {
+                command.arg("--data").arg(folder.shard(shard).join("log"));
+            }
+        }
+        command.args(["--replica", &process.replica.to_string(), "--supervised"]);
+        command.arg("--config").arg(folder.path().join(CONFIG)).arg("--secrets").arg(folder.path().join(SECRETS));
+        // In a group of its own it misses the terminal's Ctrl-C, so we choose the order in which roles stop.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        if quiet && std::env::var_os(LOG_FILTER).is_none() {
+            command.env(LOG_FILTER, "error");
+        }
+        Self { process, command, running: None, start: Instant::now(), backoff: Duration::ZERO, kill_at: None }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.running.as_ref().map(process::Child::id)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.kill_at.is_some()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.is_stopping() && self.running.is_none()
+    }
+
+    /// Notices a death, and carries out a start or a kill that has fallen due.
+    pub fn tend(&mut self) {
+        if let Some(running) = &mut self.running {
+            if let Ok(Some(status)) = running.try_wait() {
+                self.running = None;
+                if !self.is_stopping() {
+                    self.retry_later(format!("ended ({status})"));
+                }
+            } else if self.kill_at.is_some_and(|due| due <= Instant::now()) {
+                note!("{} did not stop within {STOP_GRACE:?}, so it is killed", self.process.name);
+                _ = running.kill().and_then(|()| running.wait());
+            }
+        }
+        if self.running.is_none() && !self.is_stopping() && self.start <= Instant::now() {
+            self.start = Instant::now();
+            match self.command.spawn() {
+                Ok(running) => self.running = Some(running),
+                Err(error) => self.retry_later(format!("could not start ({error})")),
+            }
+        }
+    }
+
+    pub fn ask_to_stop(&mut self) {
+        if !self.is_stopping() {
+            self.kill_at = Some(Instant::now() + STOP_GRACE);
+            // It is not reaped yet, so the pid is still its own.
+            _ = self.running.as_ref().map(|running| kill_process(Pid::from_child(running), Signal::TERM));
+        }
+    }
+
+    fn retry_later(&mut self, what: String) {
+        let wait = if self.start.elapsed() > HEALTHY_LIFE { Duration::ZERO } else { self.backoff };
+        note!("{} {what}; restarting it in {:.1}s", self.process.name, wait.as_secs_f32());
+        self.start = Instant::now() + wait;
+        self.backoff = (wait * 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+    }
+}

@@ -1,0 +1,69 @@
+//! The data folder of a local stack.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub const CONFIG: &str = "config.json";
+pub const SECRETS: &str = "secrets.json";
+pub const PROCESSES: &str = "processes.json";
+
+/// Locked against a second `up` for as long as it lives.
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let unusable = || format!("cannot use {} as the data folder", path.display());
+        fs::create_dir_all(path).with_context(unusable)?;
+        let lock = File::options().append(true).create(true).open(path.join("up.lock")).with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.canonicalize().with_context(unusable)?, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another `tickstack up` is using {}: stop it, or choose another --data", path.display())
+            }
+            Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn shard(&self, shard: u32) -> PathBuf {
+        self.path.join(format!("shard-{shard}"))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.path.join(name);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        // The parser's own message may quote a password.
+        serde_json::from_slice(&bytes).map(Some).or_else(|error| {
+            let line = error.line();
+            bail!("{} is damaged at line {line}: restore it, or remove it to have it written afresh", path.display())
+        })
+    }
+
+    /// A reader sees the old contents or the new, even after a power loss.
+    pub fn replace(&self, name: &str, contents: &impl Serialize) -> Result<()> {
+        let (path, draft) = (self.path.join(name), self.path.join(format!(".{name}.new")));
+        let write = || -> io::Result<()> {
+            let mode = if name == SECRETS { 0o600 } else { 0o666 };
+            let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+            file.write_all((serde_json::to_string_pretty(contents)? + "\n").as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            File::open(&self.path)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

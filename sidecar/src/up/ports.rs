@@ -1,0 +1,91 @@
+//! Ports that stay a process's own while it restarts.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tickstack_spec::{Address, Role, Slot};
+use tokio::net::TcpSocket;
+
+pub const HIGHEST_FIRST_PORT: i64 = u16::MAX as i64 - 3;
+/// The children of an `up` that was killed take a moment to exit.
+const RELEASE_WAIT: Duration = Duration::from_millis(500);
+
+pub struct Ports {
+    listen: IpAddr,
+    /// Each process's own port, then its HTTP port.
+    by_process: HashMap<String, [Reservation; 2]>,
+}
+
+impl Ports {
+    /// Takes the public ports, which start at `first`. With 0 they are free ports like the rest.
+    pub fn reserve(listen: IpAddr, first: u16) -> Result<Self> {
+        let public = |offset| Reservation::new(listen, if first == 0 { 0 } else { first + offset });
+        let name = |role| Slot { role, shard: None, replica: 0 }.name();
+        let router = (name(Role::Router), [public(0)?, Reservation::new(listen, 0)?]);
+        let gateway = (name(Role::Gateway), [public(1)?, public(2)?]);
+        Ok(Self { listen, by_process: [router, gateway].into() })
+    }
+
+    pub fn listen(&self) -> IpAddr {
+        self.listen
+    }
+
+    /// Where this machine reaches the processes.
+    pub fn host(&self) -> IpAddr {
+        match self.listen {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            address => address,
+        }
+    }
+
+    /// Gives ports to the slots that have none.
+    pub fn cover(&mut self, slots: &[Slot]) -> Result<()> {
+        for name in slots.iter().map(Slot::name) {
+            if !self.by_process.contains_key(&name) {
+                self.by_process.insert(name, [Reservation::new(self.listen, 0)?, Reservation::new(self.listen, 0)?]);
+            }
+        }
+        Ok(())
+    }
+
+    /// The slot must be covered.
+    pub fn address(&self, slot: Slot) -> Address {
+        let [own, http] = &self.by_process[&slot.name()];
+        Address { host: self.host().to_string(), port: own.port, http_port: http.port }
+    }
+}
+
+/// Linux hands a bound port to nobody who asks for a free one, yet lets our child listen on it, as both set
+/// SO_REUSEADDR. Other systems would refuse the child, so there the port is only chosen.
+struct Reservation {
+    port: u16,
+    _socket: Option<TcpSocket>,
+}
+
+impl Reservation {
+    fn new(listen: IpAddr, port: u16) -> Result<Self> {
+        let deadline = Instant::now() + RELEASE_WAIT;
+        loop {
+            match Self::bind(SocketAddr::new(listen, port)) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse && port != 0 => {
+                    if Instant::now() > deadline {
+                        bail!("port {port} is taken on {listen}: stop what is using it, or choose another --port");
+                    }
+                    std::thread::sleep(RELEASE_WAIT / 10);
+                }
+                outcome => return outcome.with_context(|| format!("cannot listen on {listen}, port {port}")),
+            }
+        }
+    }
+
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok(Self { port: socket.local_addr()?.port(), _socket: cfg!(target_os = "linux").then_some(socket) })
+    }
+}
