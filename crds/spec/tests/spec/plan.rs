@@ -1,0 +1,151 @@
+use std::net::Ipv4Addr;
+
+use tickstack_spec::{
+    Address, Manifest, Process, Report, Site, Spec, StackConfig, Step, check_tables_extend, next_step, processes,
+    secrets,
+};
+
+use crate::{EQUITIES, TIME_AND_SYM, spec, trade};
+
+fn site(spec: &Spec) -> Site {
+    let processes = processes(spec, |slot| Address { host: slot.name(), port: 1, http_port: 2 });
+    Site { stack: "s".into(), listen: Ipv4Addr::LOCALHOST.into(), clock_offset_nanos: 0, processes }
+}
+
+fn reports(config: &StackConfig) -> Vec<Report> {
+    let report = |process: &Process| Report {
+        name: process.name.clone(),
+        waiting_for: None,
+        config_revision: config.revision,
+        secrets_revision: 1,
+    };
+    config.processes.iter().map(report).collect()
+}
+
+fn step(lines: &str, previous: Option<&StackConfig>, reports: &[Report]) -> Step {
+    next_step(&spec(lines), site(&spec(lines)), previous, 1, reports)
+}
+
+/// The next configuration, when every process has caught up with `previous`.
+fn publish(lines: &str, previous: Option<&StackConfig>) -> StackConfig {
+    match step(lines, previous, &previous.map(reports).unwrap_or_default()) {
+        Step::Publish(config) => *config,
+        other => panic!("expected to publish, got {other:?}"),
+    }
+}
+
+#[test]
+fn processes_are_named_and_take_their_roles_attributes() {
+    let lines = "shards: 2\nattributes: {a: x, b: x}\nroles: {rdb: {replicas: 2, attributes: {b: [y, z]}}}";
+    let processes = site(&spec(lines)).processes;
+    assert_eq!(
+        processes.iter().map(|process| &*process.name).collect::<Vec<_>>().join(" "),
+        "router-0 tickerplant-0 tickerplant-1 rdb-0-0 rdb-0-1 rdb-1-0 rdb-1-1 gateway-0 discovery"
+    );
+    let values = |index: usize| processes[index].attributes.values().map(|values| values.join("+")).collect::<Vec<_>>();
+    assert_eq!([values(0), values(3)], [["x", "x"], ["x", "y+z"]]);
+}
+
+#[test]
+fn the_revision_rises_only_with_a_change_that_roles_see() {
+    let first = publish("endOfDay: {days: [mon]}\nsharding: {pins: [{symbol: A, shard: 0}]}", None);
+    let stored: StackConfig = serde_json::from_str(&serde_json::to_string(&first).unwrap()).unwrap();
+    assert_eq!(stored, first);
+
+    let first = publish("", None);
+    assert_eq!(step("image: other", Some(&first), &reports(&first)), Step::Settled);
+    let second = publish("durability: process", Some(&first));
+    assert_eq!((first.revision, second.revision, second.shard_map.epoch), (1, 2, 1));
+}
+
+#[test]
+fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
+    let shape =
+        |config: &StackConfig| (config.revision, config.shards, config.shard_map.shards, config.shard_map.epoch);
+    let announced = publish("shards: 3", Some(&publish("shards: 2", None)));
+    assert_eq!(shape(&announced), (2, 3, 2, 1));
+
+    let held_up_by = |change: fn(&mut Vec<Report>)| {
+        let mut reports = reports(&announced);
+        change(&mut reports);
+        let Step::Wait(stragglers) = step("shards: 3", Some(&announced), &reports) else { panic!("did not wait") };
+        stragglers.iter().map(ToString::to_string).collect::<String>()
+    };
+    assert_eq!(held_up_by(|reports| drop(reports.remove(3))), "tickerplant-2 is not answering");
+    assert_eq!(held_up_by(|reports| reports[6].waiting_for = Some("its log".into())), "rdb-2-0 is waiting for its log");
+    assert_eq!(held_up_by(|reports| reports[7].config_revision = 1), "gateway-0 has yet to read the new settings");
+    assert_eq!(held_up_by(|reports| reports[0].secrets_revision = 0), "router-0 has yet to read the new passwords");
+
+    let switched = publish("shards: 3", Some(&announced));
+    assert_eq!(shape(&switched), (3, 3, 3, 2));
+    assert_eq!(step("shards: 3", Some(&switched), &reports(&switched)), Step::Settled);
+}
+
+#[test]
+fn a_new_strategy_or_pin_is_a_new_epoch() {
+    for sharding in ["{strategy: alphabet}", "{pins: [{symbol: A, shard: 1}]}"] {
+        assert_eq!(
+            publish(&format!("shards: 2\nsharding: {sharding}"), Some(&publish("shards: 2", None))).shard_map.epoch,
+            2
+        );
+    }
+}
+
+#[test]
+fn shards_can_be_lowered_only_while_the_removed_ones_are_empty() {
+    let two = publish("shards: 2", None);
+    let Step::Refuse(problems) = step("shards: 1", Some(&two), &[]) else { panic!("was not refused") };
+    assert!(problems.to_string().starts_with("spec.shards: cannot be lowered from 2 to 1"));
+
+    let mistyped = publish("shards: 30", Some(&two));
+    assert_eq!(publish("shards: 3", Some(&mistyped)).shards, 3);
+}
+
+#[test]
+fn tables_may_only_grow() {
+    let (price, note) = ("{name: price, type: float}", "{name: note, type: string, optional: true}");
+    let check =
+        |old: &str, new: &str| check_tables_extend(&spec(old).tables, &spec(new).tables).map_err(|why| why.to_string());
+    let old = trade(price);
+    assert_eq!(check(&old, &trade(&format!("{price}, {note}"))), Ok(()));
+    assert_eq!(
+        check(&old, &old.replace("tables: [", &format!("tables: [{{name: q, columns: [{TIME_AND_SYM}]}}, "))),
+        Ok(())
+    );
+
+    for (old, new, expected) in [
+        (&old, old.replace("trade", "trades"), "spec.tables: table trade cannot be removed or renamed"),
+        (&old, trade(""), "spec.tables[0].columns[2]: trade.price cannot be removed, renamed or moved"),
+        (&old, old.replace("float", "real"), "spec.tables[0].columns[2].type: trade.price cannot become real"),
+        (&trade(""), old.clone(), "spec.tables[0].columns[2].optional: trade.price is new"),
+        (
+            &trade(note),
+            trade(note).replace("true", "false"),
+            "spec.tables[0].columns[2].optional: trade.note must stay",
+        ),
+    ] {
+        assert!(check(old, &new).unwrap_err().starts_with(expected), "{expected}");
+        assert!(matches!(step(&new, Some(&publish(old, None)), &[]), Step::Refuse(_)));
+    }
+}
+
+#[test]
+fn a_new_password_raises_the_revision_and_keeps_the_token() {
+    let Manifest { spec, secrets: mut available, .. } = Manifest::read(EQUITIES).unwrap();
+    let first = secrets(&spec, &available, None, || "token".into()).unwrap();
+    let mut with_password = |password: &str| {
+        available.get_mut("equities-passwords").unwrap().insert("feed".into(), password.into());
+        secrets(&spec, &available, Some(&first), || unreachable!())
+    };
+    assert!(with_password("change-me-feed\r\n").unwrap() == first);
+
+    let second = with_password("with: colon").unwrap();
+    assert_eq!((second.revision, &*second.internal_token), (2, "token"));
+    assert_eq!(second.users.unwrap()[0].password, "with: colon");
+    assert!(with_password("\n").err().unwrap().to_string().ends_with("is empty"));
+}
+
+#[test]
+fn without_credentials_there_are_no_users() {
+    assert!(secrets(&spec(""), &Default::default(), None, String::new).unwrap().users.is_none());
+}

@@ -1,0 +1,79 @@
+//! What the API server checks beyond types and ranges, so that `kubectl apply` refuses a bad manifest at once.
+//!
+//! [`tickstack_spec::Spec::read`] checks all of this again, and what CEL's cost budget or ignorance of time zones
+//! leaves out. No rule compares a spec with the one before: that one may never have run, and must stay revertible.
+
+use kube::core::Rule;
+use schemars::Schema;
+use serde_json::{Value, json};
+use tickstack_spec::{INTERNAL_USER, MAX_STACK_NAME_LENGTH, Role};
+
+pub fn stack_name() -> Rule {
+    let most = MAX_STACK_NAME_LENGTH;
+    Rule::new(format!("size(self.metadata.name) <= {most} && self.metadata.name.matches('^[a-z][-a-z0-9]*$')")).message(
+        &*format!("metadata.name: use at most {most} lower-case letters, digits and hyphens, starting with a letter"),
+    )
+}
+
+pub fn add_to(spec: Schema) -> Schema {
+    let mut root = Value::from(spec);
+    let mut rule = |path: &str, rule: &str, message: &str| {
+        let rules = &mut field(&mut root, path)["x-kubernetes-validations"];
+        let earlier = rules.as_array().into_iter().flatten().cloned();
+        *rules = earlier.chain([json!({"rule": rule, "message": message})]).collect();
+    };
+    rule(
+        "",
+        "!has(self.sharding.pins) || self.sharding.pins.all(pin, pin.shard < self.shards)",
+        "sharding.pins: a pin names a shard that does not exist; shards are numbered from 0",
+    );
+    rule("tables.*.name", "!(self in ['date', 'i', 'sym'])", "date, i and sym cannot name a table");
+    rule(
+        "tables.*.columns",
+        "size(self) < 1 || self[0].name == 'time' && self[0].type in ['timestamp', 'timespan']",
+        "the first column must be time, a timestamp or a timespan",
+    );
+    rule(
+        "tables.*.columns",
+        "size(self) < 2 || self[1].name == 'sym' && self[1].type == 'symbol'",
+        "the second column must be sym, a symbol",
+    );
+    rule(
+        "tables.*.columns",
+        "self.map(column, has(column.optional) && column.optional).isSorted()",
+        "only the last columns can be optional",
+    );
+    rule(
+        "tables.*.columns.*.name",
+        "self != 'date' && self != 'i'",
+        "queries see date and i as columns of every table",
+    );
+    rule("credentials.users.*.name", &format!("self != '{INTERNAL_USER}'"), "the roles log in under this name");
+    rule("credentials.users.*.name", "!self.contains(':')", "a kdb+ login cannot carry a colon here");
+    for role in Role::ALL {
+        if !role.is_replicable() {
+            let message = "must be 1: only the router, rdb and gateway can have replicas";
+            rule(&format!("roles.{role}.replicas"), "self == 1", message);
+        }
+        if !role.faces_clients() {
+            let message = "only the router and the gateway have a Service for clients";
+            rule(&format!("roles.{role}"), "!has(self.service)", message);
+        }
+    }
+
+    // The API server refuses a repeated key in a map list. Columns stay a plain list: a merge must not reorder them.
+    for (list, key) in [("tables", "name"), ("sharding.pins", "symbol"), ("credentials.users", "name")] {
+        let list = field(&mut root, list);
+        list["x-kubernetes-list-type"] = json!("map");
+        list["x-kubernetes-list-map-keys"] = json!([key]);
+    }
+    root.try_into().expect("a schema is still an object after fields are added to it")
+}
+
+/// The schema at a dotted path, in which `*` steps into a list's items.
+fn field<'a>(root: &'a mut Value, path: &str) -> &'a mut Value {
+    path.split_terminator('.').fold(root, |schema, step| {
+        let pointer = if step == "*" { "/items".into() } else { format!("/properties/{step}") };
+        schema.pointer_mut(&pointer).unwrap_or_else(|| panic!("the spec has no field {path}"))
+    })
+}

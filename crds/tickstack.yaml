@@ -1,0 +1,1 @@
+../charts/tickstack-operator/crds/tickstack.yaml

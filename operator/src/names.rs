@@ -1,0 +1,81 @@
+//! What a stack's objects are called, and where its pods listen.
+
+use kube::ResourceExt;
+use tickstack_crds::TickStack;
+use tickstack_spec::{Address, Role, Slot};
+
+pub const MANAGER: &str = "tickstack-operator";
+
+pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const STACK_LABEL: &str = "tickstack.io/stack";
+pub const ROLE_LABEL: &str = "tickstack.io/role";
+pub const SHARD_LABEL: &str = "tickstack.io/shard";
+
+pub const CONFIG_KEY: &str = "config.json";
+pub const SECRETS_KEY: &str = "secrets.json";
+pub const ADMIN_USER: &str = "admin";
+pub const ADMIN_KEY: &str = "password";
+
+pub const HTTP_PORT: u16 = 5012;
+
+/// The port's name and number. Tickerplant and rdb have the numbers that kdb+ tick gives them.
+pub fn port(role: Role) -> (&'static str, u16) {
+    match role {
+        Role::Router | Role::Tickerplant => ("ipc", 5010),
+        Role::Gateway | Role::Rdb => ("ipc", 5011),
+        Role::Discovery => ("grpc", 5014),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub stack: String,
+    pub namespace: String,
+}
+
+impl Names {
+    pub fn of(stack: &TickStack) -> Self {
+        Self { stack: stack.name_any(), namespace: stack.namespace().unwrap_or_default() }
+    }
+
+    pub fn config_map(&self) -> String {
+        format!("{}-tickstack-config", self.stack)
+    }
+
+    pub fn secret(&self) -> String {
+        format!("{}-tickstack-logins", self.stack)
+    }
+
+    pub fn admin_secret(&self) -> String {
+        format!("{}-admin", self.stack)
+    }
+
+    pub fn log_claim(&self, shard: u32) -> String {
+        format!("{}-log-{shard}", self.stack)
+    }
+
+    pub fn client_service(&self, role: Role) -> String {
+        format!("{}-{role}", self.stack)
+    }
+
+    pub fn stateful_set(&self, role: Role, shard: Option<u32>) -> String {
+        match shard {
+            Some(shard) => format!("{}-{role}-{shard}", self.stack),
+            None => format!("{}-{role}", self.stack),
+        }
+    }
+
+    pub fn headless_service(&self, role: Role, shard: Option<u32>) -> String {
+        format!("{}-pods", self.stateful_set(role, shard))
+    }
+
+    pub fn pod(&self, role: Role, shard: Option<u32>, replica: u32) -> String {
+        format!("{}-{replica}", self.stateful_set(role, shard))
+    }
+
+    /// The name stops at `svc`: a pod's search path supplies the cluster's domain, whatever that is.
+    pub fn address(&self, Slot { role, shard, replica }: Slot) -> Address {
+        let (pod, service) = (self.pod(role, shard, replica), self.headless_service(role, shard));
+        Address { host: format!("{pod}.{service}.{}.svc", self.namespace), port: port(role).1, http_port: HTTP_PORT }
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads how a stack stands: from the API server, and from its processes.
+
+use std::{collections::BTreeMap, fmt::Debug, net::SocketAddr, time::Duration};
+
+use futures::{StreamExt, TryFutureExt, future::try_join_all};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper_util::client::legacy::{Client as HttpClient, connect::HttpConnector};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+    },
+};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use serde::de::DeserializeOwned;
+use tickstack_spec::{Report, SecretData, Secrets, StackConfig};
+
+use crate::names::{self, Names};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_REPORT_BYTES: usize = 64 << 10;
+const REPORTS_AT_ONCE: usize = 64;
+
+pub type Http = HttpClient<HttpConnector, Empty<Bytes>>;
+
+/// Each map is by name.
+#[derive(Default)]
+pub struct Observed {
+    pub config_map: Option<ConfigMap>,
+    pub secret: Option<Secret>,
+    /// Those of the Secrets with passwords that exist.
+    pub passwords: BTreeMap<String, SecretData>,
+    pub claims: BTreeMap<String, PersistentVolumeClaim>,
+    pub services: BTreeMap<String, Service>,
+    pub stateful_sets: BTreeMap<String, StatefulSet>,
+    pub pods: BTreeMap<String, Pod>,
+    pub reports: Vec<Report>,
+}
+
+impl Observed {
+    /// The configuration last published.
+    pub fn config(&self) -> Option<serde_json::Result<StackConfig>> {
+        Some(serde_json::from_str(self.config_map.as_ref()?.data.as_ref()?.get(names::CONFIG_KEY)?))
+    }
+
+    /// The logins last published. They can all be made again, so a damaged file counts as none.
+    pub fn secrets(&self) -> Option<Secrets> {
+        serde_json::from_slice(&self.secret.as_ref()?.data.as_ref()?.get(names::SECRETS_KEY)?.0).ok()
+    }
+}
+
+/// Reads past any cache: a decision made from an old configuration could publish two under one revision.
+pub async fn observe(
+    client: &Client,
+    http: &Http,
+    names: &Names,
+    password_secrets: &[String],
+) -> kube::Result<Observed> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &names.namespace);
+    let secrets = Api::<Secret>::namespaced(client.clone(), &names.namespace);
+    let (config_map_name, secret_name) = (names.config_map(), names.secret());
+    let (config_map, secret, passwords, claims, services, stateful_sets, pods) = tokio::try_join!(
+        config_maps.get_opt(&config_map_name),
+        secrets.get_opt(&secret_name),
+        try_join_all(password_secrets.iter().map(|name| secrets.get_opt(name))),
+        list(client, names),
+        list(client, names),
+        list(client, names),
+        list(client, names),
+    )?;
+    let passwords = passwords.into_iter().flatten().map(|secret| {
+        (secret.name_any(), secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
+    });
+    let reports = reports(http, &pods).await;
+    Ok(Observed { config_map, secret, passwords: passwords.collect(), claims, services, stateful_sets, pods, reports })
+}
+
+async fn list<K>(client: &Client, names: &Names) -> kube::Result<BTreeMap<String, K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    // Users may label objects of their own with the stack's name.
+    let ours = format!("{}={},{}={}", names::STACK_LABEL, names.stack, names::MANAGER_LABEL, names::MANAGER);
+    let api = Api::<K>::namespaced(client.clone(), &names.namespace);
+    let found = api.list(&ListParams::default().labels(&ours)).await?;
+    Ok(found.into_iter().map(|object| (object.name_any(), object)).collect())
+}
+
+async fn reports(http: &Http, pods: &BTreeMap<String, Pod>) -> Vec<Report> {
+    let addresses: Vec<_> = pods.values().filter_map(status_address).collect();
+    let answers = futures::stream::iter(addresses)
+        .map(|address| report(http, address).inspect_err(move |error| tracing::debug!(%address, %error, "no report")));
+    let answers: Vec<_> = answers.buffer_unordered(REPORTS_AT_ONCE).collect().await;
+    answers.into_iter().flatten().collect()
+}
+
+/// A pod that is being deleted may still answer, but must not count.
+fn status_address(pod: &Pod) -> Option<SocketAddr> {
+    let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
+    pod.metadata.deletion_timestamp.is_none().then_some(SocketAddr::new(ip, names::HTTP_PORT))
+}
+
+async fn report(http: &Http, address: SocketAddr) -> Result<Report, Box<dyn std::error::Error + Send + Sync>> {
+    let fetch = async {
+        let response = http.get(format!("http://{address}/status").parse()?).await?;
+        let body = Limited::new(response.into_body(), MAX_REPORT_BYTES).collect().await?;
+        Ok(serde_json::from_slice(&body.to_bytes())?)
+    };
+    tokio::time::timeout(REPORT_TIMEOUT, fetch).await?
+}
