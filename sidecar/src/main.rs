@@ -12,10 +12,15 @@ macro_rules! note {
     };
 }
 
+mod demo;
+mod feed;
 mod manifest_file;
 mod output;
+mod query;
 mod role;
 mod signals;
+mod status;
+mod subscribe;
 mod target;
 mod up;
 
@@ -23,18 +28,33 @@ mod up;
 #[derive(Parser)]
 #[command(name = "tickstack", version)]
 enum Command {
+    /// Run a built-in stack with a simulated market, and show a first query
+    Demo(demo::Args),
     /// Run a manifest's stack on this machine
     Up(up::Args),
     /// Validate a manifest
     Check(manifest_file::CheckArgs),
+    /// Publish tickerplant logs, or a simulated market
+    Feed(feed::Args),
+    /// Run q text on the gateway
+    Query(query::Args),
+    /// Print a table's rows as they arrive
+    Subscribe(subscribe::Args),
+    /// Show each process's health, offset, lag and memory
+    Status(status::Args),
     /// Run one role, as a pod does
     Role(role::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
         Command::Up(args) => up::run(args),
         Command::Check(args) => manifest_file::check(args),
+        Command::Feed(args) => feed::run(args),
+        Command::Query(args) => query::run(args),
+        Command::Subscribe(args) => subscribe::run(args),
+        Command::Status(args) => status::run(args),
         Command::Role(args) => role::run(args),
     };
     match outcome {

@@ -1,0 +1,94 @@
+//! `tickstack query`: one query, a prompt, or lines from a pipe.
+
+use std::io::{self, BufRead, IsTerminal};
+
+use anyhow::{Result, ensure};
+use rustyline::{DefaultEditor, error::ReadlineError};
+use tickstack_kdb::Value;
+use tickstack_kdb::ipc::{Client, ClientError};
+
+use crate::output::{Format, counted};
+use crate::target::{GATEWAY_PORT, Target};
+
+const QUIT: &[u8] = br"\\";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The gateway, as host:port[:user:password] [default: 127.0.0.1:5011]
+    #[arg(long, value_name = "GATEWAY")]
+    to: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "q")]
+    output: Format,
+    /// q text. Without it, each line of standard input is a query
+    #[arg(allow_negative_numbers = true)]
+    text: Option<String>,
+}
+
+pub fn run(Args { to, output, text }: Args) -> Result<()> {
+    let target = Target::new(to.as_deref(), GATEWAY_PORT)?;
+    let mut session = Session { client: target.connect()?, target, output };
+    match text {
+        Some(text) => session.ask(text.as_bytes())?.map_err(|signal| anyhow::anyhow!("'{signal}")),
+        None if io::stdin().is_terminal() => session.prompt(),
+        None => session.script(),
+    }
+}
+
+/// One connection, so that variables last from line to line.
+struct Session {
+    target: Target,
+    client: Client,
+    output: Format,
+}
+
+impl Session {
+    /// Prints the result. The inner error is the query's own, after which the session can go on.
+    fn ask(&mut self, text: &[u8]) -> Result<Result<(), String>> {
+        match self.client.query(text) {
+            Ok(value) if value == Value::NULL && self.output != Format::Json => Ok(Ok(())),
+            Ok(value) => self.output.print(&value).map(Ok),
+            Err(ClientError::Signal(signal)) => Ok(Err(signal)),
+            Err(error) => Err(self.target.failure(error)),
+        }
+    }
+
+    fn prompt(&mut self) -> Result<()> {
+        note!("Connected to {}. Try tables[]; leave with \\\\ or Ctrl-D.", self.target);
+        let mut editor = DefaultEditor::new()?;
+        loop {
+            let line = match editor.readline("q)") {
+                Ok(line) if line.trim().as_bytes() == QUIT => return Ok(()),
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => line,
+                Err(ReadlineError::Interrupted) => continue,
+                Err(ReadlineError::Eof) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            };
+            editor.add_history_entry(&line)?;
+            if let Err(signal) = self.ask(line.as_bytes())? {
+                note!("'{signal}");
+            }
+        }
+    }
+
+    /// Goes on after an error, as q does, and fails at the end.
+    fn script(&mut self) -> Result<()> {
+        let mut failures = 0;
+        for (number, line) in (1..).zip(io::stdin().lock().split(b'\n')) {
+            let line = line?;
+            match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii() {
+                QUIT => break,
+                [] | [b'/', ..] => {}
+                text => {
+                    if let Err(signal) = self.ask(text)? {
+                        note!("line {number}: '{signal}");
+                        failures += 1;
+                    }
+                }
+            }
+        }
+        ensure!(failures == 0, "{} failed", counted(failures, "line"));
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! `tickstack subscribe`: prints a table's rows as they arrive.
+
+use anyhow::{Context, Result};
+use tickstack_kdb::{Table, Value};
+
+use crate::output::{Format, Rows};
+use crate::target::{ROUTER_PORT, Target};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The router or a tickerplant, as host:port[:user:password] [default: 127.0.0.1:5010]
+    #[arg(long, value_name = "ROUTER")]
+    to: Option<String>,
+    /// json prints one object to a line
+    #[arg(short, long, value_name = "FORMAT", default_value = "q")]
+    output: Format,
+    /// Exit after this many rows
+    #[arg(long, value_name = "N")]
+    rows: Option<usize>,
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    table: String,
+    /// Only these symbols [default: all]
+    #[arg(value_name = "SYM")]
+    syms: Vec<String>,
+}
+
+pub fn run(Args { to, output, rows, table, syms }: Args) -> Result<()> {
+    let target = Target::new(to.as_deref(), ROUTER_PORT)?;
+    let mut client = target.connect()?;
+    let filter = if syms.is_empty() { Value::symbol("") } else { Value::symbols(&syms) };
+    client
+        .call(&Value::list([Value::symbol(".u.sub"), Value::symbol(&table), filter]))
+        .map_err(|error| target.failure(error))
+        .with_context(|| {
+            format!("cannot subscribe to {table} (`tickstack query --to {target} .u.t` lists the tables)")
+        })?;
+    note!("subscribed to {table} on {target}");
+
+    let (mut printer, mut wanted) = (Rows::new(output), rows.unwrap_or(usize::MAX));
+    while wanted > 0 {
+        let message = client.receive().map_err(|error| target.failure(error))?;
+        if let Some(batch) = batch(&message) {
+            let batch = batch.slice(0..batch.rows().min(wanted));
+            printer.print(&batch)?;
+            wanted -= batch.rows();
+        } else if message.item(0) == Some(Value::symbol(".u.end")) {
+            note!("end of day {}", message.item(1).as_ref().map(tickstack_q::display::line).unwrap_or_default());
+        }
+    }
+    Ok(())
+}
+
+fn batch(message: &Value) -> Option<Table> {
+    message.item(2).filter(|_| message.item(0) == Some(Value::symbol("upd")))?.as_table().cloned()
+}
