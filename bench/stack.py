@@ -1,0 +1,65 @@
+"""A fresh two-shard stack with default settings."""
+
+import json
+import socket
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aiokdb import KObj, MessageType, b9, cv, d9
+
+from bench import trades
+from bench.common import TIMEOUT_SECONDS, BenchError, Settings, connect, expect
+
+MANIFEST = {
+    "apiVersion": "tickstack.io/v1alpha1",
+    "kind": "TickStack",
+    "metadata": {"name": "bench"},
+    "spec": {
+        "shards": 2,
+        "tables": [{"name": "trade", "columns": [{"name": name, "type": kind} for name, kind, _, _ in trades.COLUMNS]}],
+    },
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    processes: list[dict[str, Any]]
+
+    def connect(self, role: str) -> socket.socket:
+        connection = connect(next(process["port"] for process in self.processes if process["role"] == role))
+        connection.sendall(b"bench:\3\0")
+        expect(f"the {role}'s answer to a login", connection.recv(1), b"\3")
+        return connection
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[Stack]:
+    with tempfile.TemporaryDirectory(dir=settings.scratch) as name:
+        folder = Path(name)
+        manifest, log = folder / "stack.yaml", folder / "stderr"
+        manifest.write_text(json.dumps(MANIFEST))
+        command: list[str | Path] = [settings.binary, "up", "-f", manifest, "--data", folder, "--port", "0"]
+        with log.open("w") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as up:
+            try:
+                if up.stdout is None or not up.stdout.readline().startswith(b"ready"):
+                    raise BenchError(f"the stack did not start:\n{log.read_text()}")
+                yield Stack(json.loads((folder / "processes.json").read_text()))
+            finally:
+                up.terminate()
+                up.wait(TIMEOUT_SECONDS)
+
+
+def ask(connection: socket.socket, text: str) -> KObj:
+    """Raises the server's error, if it answers with one."""
+    connection.sendall(b9(cv(text), MessageType.SYNC))
+    with connection.makefile("rb") as reply:
+        header = reply.read(8)
+        if len(header) < 8:
+            raise BenchError(f"the stack closed the connection instead of answering {text!r}")
+        return d9(header + reply.read(struct.unpack_from("<i", header, 4)[0] - 8))

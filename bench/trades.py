@@ -1,0 +1,65 @@
+"""The rows that every contender is fed, and their bytes in kdb+ IPC."""
+
+import random
+import string
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+SYMBOLS = 5_000
+# Name, q type, its number, and its `struct` format.
+COLUMNS = [
+    ("time", "timestamp", 12, "q"),
+    ("sym", "symbol", 11, ""),
+    ("price", "float", 9, "d"),
+    ("size", "long", 7, "q"),
+    ("stop", "boolean", 1, "?"),
+    ("cond", "char", 10, "c"),
+    ("ex", "char", 10, "c"),
+    ("side", "symbol", 11, ""),
+]
+
+
+class Trade(NamedTuple):
+    time: int
+    sym: bytes
+    price: float
+    size: int
+    stop: bool
+    cond: bytes
+    ex: bytes
+    side: bytes
+
+
+def make(count: int) -> list[Trade]:
+    """The same trades each time. As on a real tape, the nth busiest symbol trades 1/n as often as the first."""
+    rng = random.Random(1)
+    prices: dict[bytes, float] = {}
+    while len(prices) < SYMBOLS:
+        prices["".join(rng.choices(string.ascii_uppercase, k=rng.randint(3, 5))).encode()] = rng.uniform(5, 500)
+    time = 757_503_000 * 10**9
+    trades = []
+    for sym in rng.choices(list(prices), weights=[1 / (rank + 1) for rank in range(SYMBOLS)], k=count):
+        time += rng.randint(1, 200_000)
+        price, size = round(prices[sym] * rng.uniform(0.99, 1.01), 2), rng.randint(1, 1000)
+        cond, ex, side = rng.choice([b"@", b"F", b"I"]), rng.choice([b"N", b"Q", b"P"]), rng.choice([b"buy", b"sell"])
+        trades.append(Trade(time, sym, price, size, rng.random() < 0.05, cond, ex, side))
+    return trades
+
+
+def as_updates(trades: Sequence[Trade], rows_per_message: int) -> bytes:
+    """Async `.u.upd` frames. As feeds do, it sends one row as atoms and more as columns."""
+    frames = []
+    for start in range(0, len(trades), rows_per_message):
+        parts = [b"\0\0\3\0\0\0\xf5.u.upd\0\xf5trade\0", struct.pack("<bbi", 0, 0, len(COLUMNS))]
+        columns = zip(*trades[start : start + rows_per_message], strict=True)
+        for (_, _, code, form), items in zip(COLUMNS, columns, strict=True):
+            header = struct.pack("b", -code) if rows_per_message == 1 else struct.pack("<bbi", code, 0, len(items))
+            parts += [header, _pack(form, items)]
+        body = b"".join(parts)
+        frames.append(struct.pack("<BBBBi", 1, 0, 0, 0, 8 + len(body)) + body)
+    return b"".join(frames)
+
+
+def _pack(form: str, items: Sequence[Any]) -> bytes:
+    return struct.pack(f"<{len(items)}{form}", *items) if form else b"\0".join(items) + b"\0"
