@@ -62,10 +62,10 @@ impl<'a> Objects<'a> {
 
     fn log_claim(&self, shard: u32) -> Value {
         let name = self.names.log_claim(shard);
-        // A claim's class cannot change, so the spec's is only for new ones.
+        // A claim's class cannot change, so the spec's is only for new ones, and those still waiting for any class.
         let class = match self.claims.get(&name).and_then(|claim| claim.spec.as_ref()) {
-            Some(existing) => &existing.storage_class_name,
-            None => &self.spec.storage.storage_class_name,
+            Some(live) if live.storage_class_name.is_some() || live.volume_name.is_some() => &live.storage_class_name,
+            _ => &self.spec.storage.storage_class_name,
         };
         let mut claim = self.object("v1", "PersistentVolumeClaim", name, Some(Role::Tickerplant), Some(shard));
         // With no owner, deleting the stack deletes no rows.
@@ -294,6 +294,15 @@ mod tests {
         let stack = stack(json!({"shards": 2, "storage": {"storageClassName": "new"}}));
         let objects = Objects::new(&stack, &stack.spec.read().unwrap(), &claim("s-log-0", "old")).workloads("image");
         assert_eq!([0, 1].map(|shard| objects[shard]["spec"]["storageClassName"].clone()), ["old", "new"]);
+    }
+
+    #[test]
+    fn a_claim_made_on_a_cluster_with_no_default_class_takes_one_later() {
+        let stack = stack(json!({"storage": {"storageClassName": "new"}}));
+        let mut claims = claim("s-log-0", "");
+        claims.get_mut("s-log-0").unwrap().spec = Some(Default::default());
+        let objects = Objects::new(&stack, &stack.spec.read().unwrap(), &claims).workloads("image");
+        assert_eq!(objects[0]["spec"]["storageClassName"], "new");
     }
 
     #[test]

@@ -1,0 +1,142 @@
+"""Drives a cluster as a user would: with kubectl and helm, and always in a named context."""
+
+import base64
+import json
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kdb_client import Connection
+
+REPOSITORY = Path(__file__).parent.parent
+PORTS = {"router": 5010, "gateway": 5011}
+PATIENCE_SECONDS = 180
+
+Json = dict[str, Any]
+
+
+class CommandError(Exception):
+    pass
+
+
+def run(*command: str | Path, stdin: str = "") -> str:
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False, timeout=600)
+    if done.returncode != 0:
+        raise CommandError(f"{' '.join(map(str, command))}\n{done.stderr}")
+    return done.stdout
+
+
+def eventually(holds: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.3)
+
+
+@dataclass
+class Cluster:
+    context: str
+    namespace: str
+    # Whether it is the one that cluster.sh started: ours alone, and with Service names that resolve here.
+    private: bool
+
+    def kubectl_command(self, *args: str | Path) -> list[str | Path]:
+        return ["kubectl", "--context", self.context, "--namespace", self.namespace, *args]
+
+    def kubectl(self, *args: str | Path, stdin: str = "") -> str:
+        return run(*self.kubectl_command(*args), stdin=stdin)
+
+    def helm(self, *args: str | Path) -> str:
+        return run("helm", "--kube-context", self.context, "--namespace", self.namespace, *args)
+
+    def get(self, *args: str) -> Json:
+        found: Json = json.loads(self.kubectl("get", *args, "--output=json"))
+        return found
+
+    def apply(self, manifest: Json, *args: str) -> None:
+        self.kubectl("apply", "--filename=-", *args, stdin=json.dumps(manifest))
+
+    def set_password(self, secret: str, password: str) -> None:
+        data = {"password": password}
+        self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret}, "stringData": data})
+
+    @contextmanager
+    def forward(self, service: str, port: int) -> Iterator[int]:
+        """A loopback port that leads to the Service."""
+        command = self.kubectl_command("port-forward", "--address=127.0.0.1", f"service/{service}", f":{port}")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as forwarder:
+            try:
+                announced = forwarder.stdout and re.search(r"127\.0\.0\.1:(\d+)", forwarder.stdout.readline())
+                if not announced:
+                    raise CommandError(f"cannot forward a port to {service}")
+                yield int(announced[1])
+            finally:
+                forwarder.terminate()
+
+
+def manifest(name: str, *more_columns: Json, **spec: object) -> Json:
+    """A stack with one table, `tick`."""
+    types = {"time": "timestamp", "sym": "symbol", "n": "long"}
+    columns = [*({"name": column, "type": kind} for column, kind in types.items()), *more_columns]
+    spec = {"tables": [{"name": "tick", "columns": columns}], "storage": {"size": "1Gi"}, **spec}
+    return {"apiVersion": "tickstack.io/v1alpha1", "kind": "TickStack", "metadata": {"name": name}, "spec": spec}
+
+
+@dataclass
+class Stack:
+    cluster: Cluster
+    name: str
+
+    def condition(self, kind: str) -> Json:
+        """The condition as of the current spec, or {} if the operator has not seen that yet."""
+        stack = self.cluster.get("tickstack", self.name)
+        conditions = stack.get("status", {}).get("conditions", [])
+        current = (one for one in conditions if one["observedGeneration"] == stack["metadata"]["generation"])
+        return next((one for one in current if one["type"] == kind), {})
+
+    def wait_until_ready(self) -> None:
+        timeout = f"--timeout={PATIENCE_SECONDS}s"
+        self.cluster.kubectl("wait", "--for=condition=Ready", f"tickstack/{self.name}", timeout)
+
+    def wait_for_fault(self, reason: str) -> str:
+        eventually(lambda: self.condition("Degraded").get("reason") == reason, f"{self.name} reports {reason}")
+        return str(self.condition("Degraded")["message"])
+
+    def patch(self, **spec: object) -> None:
+        self.cluster.kubectl("patch", "tickstack", self.name, "--type=merge", "--patch", json.dumps({"spec": spec}))
+
+    def objects(self, kinds: str) -> dict[str, Json]:
+        found = self.cluster.get(kinds, f"--selector=tickstack.io/stack={self.name}")
+        return {one["metadata"]["name"]: one for one in found["items"]}
+
+    def containers(self) -> dict[str, str]:
+        """Each pod's container id, which changes if the pod is replaced or its process exits."""
+        pods = self.objects("pods")
+        return {name: pod["status"]["containerStatuses"][0]["containerID"] for name, pod in pods.items()}
+
+    def delete_pods(self, *names: str) -> None:
+        """Returns once they are gone, and does not wait for their successors."""
+        self.cluster.kubectl("delete", "pod", *(f"{self.name}-{name}" for name in names))
+
+    def delete(self) -> None:
+        """Returns once the pods are gone. The claims stay."""
+        self.cluster.kubectl("delete", "tickstack", self.name, "--ignore-not-found")
+        eventually(lambda: not self.objects("pods,statefulsets,services,secrets"), f"{self.name} is gone")
+
+    def admin_password(self) -> str:
+        return base64.b64decode(self.cluster.get("secret", f"{self.name}-admin")["data"]["password"]).decode()
+
+    @contextmanager
+    def connect(self, role: str, user: str = "admin", password: str | None = None) -> Iterator[Connection]:
+        password = self.admin_password() if password is None else password
+        with (
+            self.cluster.forward(f"{self.name}-{role}", PORTS[role]) as port,
+            closing(Connection("127.0.0.1", port, user, password)) as connection,
+        ):
+            yield connection

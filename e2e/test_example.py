@@ -1,0 +1,86 @@
+"""examples/equities.yaml, applied as it is, and fed with logs that kdb+ wrote."""
+
+import json
+import os
+import urllib.request
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from aiokdb import KException
+
+from harness import REPOSITORY, Cluster, Json, Stack, run
+from kdb_client import LoginRefusedError, columns, items, log_batches
+
+KDB_FILES = Path(os.environ.get("TICKSTACK_SHARED", REPOSITORY.parent / "shared")) / "kdb-files"
+LOGS = {table: f"logs/torq-segmented/stp1_{table}20220616122504" for table in ("trade", "quote")}
+ANALYST = ("analyst", "change-me-analyst")
+
+
+@pytest.fixture(scope="module")
+def stack(cluster: Cluster) -> Iterator[Stack]:
+    cluster.kubectl("apply", "--filename", REPOSITORY / "examples/equities.yaml")
+    stack = Stack(cluster, "equities")
+    stack.wait_until_ready()
+    yield stack
+    stack.delete()
+
+
+@pytest.fixture(scope="module")
+def expected(stack: Stack) -> Json:
+    """Feeds the logs, and gives what is known of each table."""
+    if not KDB_FILES.is_dir():
+        pytest.skip(f"the logs that kdb+ wrote are not in {KDB_FILES}; set TICKSTACK_SHARED")
+    with stack.cluster.forward("equities-router", 5010) as port:
+        router = f"127.0.0.1:{port}:feed:change-me-feed"
+        run(os.environ["TICKSTACK_BIN"], "feed", "--to", router, *(KDB_FILES / log for log in LOGS.values()))
+    logs = json.loads((KDB_FILES / "expected.json").read_text())["logs"]
+    return {table: logs[log]["tables"][table] for table, log in LOGS.items()}
+
+
+def check_answers(stack: Stack, expected: Json) -> None:
+    with stack.connect("gateway", *ANALYST) as gateway:
+        assert [gateway.call(f"count {table}").aJ() for table in LOGS] == [2409, 11307]
+        for table, log in LOGS.items():
+            found = columns(gateway.call(f"select from {table}"))
+            in_log = zip(*log_batches(KDB_FILES / log), strict=True)
+            assert list(found.values()) == [[item for batch in column for item in batch] for column in in_log]
+
+            for name, facts in zip(found, expected[table]["columns"], strict=True):
+                assert (found[name][0], found[name][-1]) == (facts["first"], facts["last"])
+                if "sum" in facts:
+                    total = columns(gateway.call(f"select sum {name} from {table}"))[name]
+                    assert total == [pytest.approx(facts["sum"], rel=1e-12)]
+                if "counts" in facts:
+                    assert Counter(items(gateway.call(f"exec {name} from {table}"))) == facts["counts"]
+
+
+def test_the_stack_reports_itself(stack: Stack) -> None:
+    conditions = {kind: stack.condition(kind)["status"] for kind in ("Available", "Ready", "Progressing", "Degraded")}
+    assert conditions == {"Available": "True", "Ready": "True", "Progressing": "False", "Degraded": "False"}
+    row = stack.cluster.kubectl("get", "tickstack", "equities", "--no-headers").split()
+    assert row[:5] == ["equities", "2", "7/7", "True", "Settled"]
+    with stack.cluster.forward("equities-gateway", 5012) as port:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert b"tickstack_" in direct.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read()
+
+
+def test_passwords_and_permissions_hold(stack: Stack) -> None:
+    with pytest.raises(LoginRefusedError), stack.connect("gateway", "analyst", "wrong"):
+        pass
+    with stack.connect("gateway", "feed", "change-me-feed") as gateway, pytest.raises(KException, match="query"):
+        gateway.call("count trade")
+
+
+def test_the_gateway_returns_the_logs_in_order(stack: Stack, expected: Json) -> None:
+    check_answers(stack, expected)
+
+
+def test_the_answer_survives_deleting_a_tickerplant_and_an_rdb(stack: Stack, expected: Json) -> None:
+    before = stack.containers()
+    stack.delete_pods("tickerplant-0-0", "rdb-1-0")
+    check_answers(stack, expected)
+    stack.wait_until_ready()
+    replaced = {name for name, container in stack.containers().items() if container != before[name]}
+    assert replaced == {"equities-tickerplant-0-0", "equities-rdb-1-0"}

@@ -1,0 +1,183 @@
+"""One stack without credentials, changed while it holds rows. Each test adds rows, and expects all of them back."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pytest
+from aiokdb import KObj, TypeEnum, kk, ks
+from aiokdb.extras import ktni, ktns
+
+from harness import Cluster, Stack, eventually, manifest
+from kdb_client import Columns, Connection, LoginRefusedError, columns
+
+
+class Ticks:
+    """Publishes numbered rows, and remembers them."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+        self.sent: Columns = {"time": [], "sym": [], "n": []}
+
+    def publish(self, router: Connection) -> Columns:
+        numbers = list(range(len(self.sent["n"]), len(self.sent["n"]) + 1000))
+        symbols = [f"S{number % 37}" for number in numbers]
+        batch: KObj = kk(ktni(TypeEnum.KP, *numbers), ktns(*symbols), ktni(TypeEnum.KJ, *numbers))
+        router.call(kk(ks(".u.upd"), ks("tick"), batch))
+        rows: Columns = {"time": numbers, "sym": symbols, "n": numbers}
+        self.sent = {name: self.sent[name] + rows[name] for name in rows}
+        return rows
+
+    def publish_and_check(self) -> None:
+        with self.stack.connect("router") as router:
+            self.publish(router)
+        with self.stack.connect("gateway") as gateway:
+            assert columns(gateway.call("select time, sym, n from tick")) == self.sent
+
+
+@pytest.fixture(scope="module")
+def stack(cluster: Cluster) -> Iterator[Stack]:
+    # As long as a name can be.
+    stack = Stack(cluster, "lifecycle".ljust(37, "x"))
+    cluster.apply(manifest(stack.name))
+    stack.wait_until_ready()
+    yield stack
+    stack.delete()
+
+
+@pytest.fixture(scope="module")
+def ticks(stack: Stack) -> Ticks:
+    ticks = Ticks(stack)
+    ticks.publish_and_check()
+    return ticks
+
+
+def shards(stack: Stack) -> int:
+    return int(stack.cluster.get("tickstack", stack.name)["status"]["shards"])
+
+
+def scale(stack: Stack, count: int) -> None:
+    stack.cluster.kubectl("scale", "tickstack", stack.name, f"--replicas={count}")
+
+
+def logs_in(stack: Stack, password: str) -> bool:
+    try:
+        with stack.connect("gateway", "admin", password):
+            return True
+    except LoginRefusedError:
+        return False
+
+
+def test_the_admin_password_is_generated_and_can_be_changed(stack: Stack, ticks: Ticks) -> None:
+    generated, before = stack.admin_password(), stack.containers()
+    assert len(generated) >= 32
+    assert [logs_in(stack, generated), logs_in(stack, "")] == [True, False]
+
+    stack.cluster.set_password(f"{stack.name}-admin", "chosen")
+    eventually(lambda: logs_in(stack, "chosen"), "the new password works")
+    stack.wait_until_ready()
+    assert not logs_in(stack, generated)
+    ticks.publish_and_check()
+    assert stack.containers() == before
+
+
+def test_a_client_on_the_pod_network_subscribes_and_gets_compressed_answers(stack: Stack, ticks: Ticks) -> None:
+    if not stack.cluster.private:
+        pytest.skip("only the private cluster's Services can be reached from here")
+
+    def connect(role: str, port: int) -> closing[Connection]:
+        host = f"{stack.name}-{role}.{stack.cluster.namespace}.svc.cluster.local"
+        return closing(Connection(host, port, "admin", stack.admin_password()))
+
+    with connect("router", 5010) as feed, connect("router", 5010) as subscriber, connect("gateway", 5011) as gateway:
+        subscriber.call(kk(ks(".u.sub"), ks("tick"), ks("S5")))
+        rows = ticks.publish(feed)
+        wanted = [number for number, symbol in zip(rows["n"], rows["sym"], strict=True) if symbol == "S5"]
+        assert columns(subscriber.receive().kK()[2])["n"] == wanted
+        assert columns(gateway.call("select time, sym, n from tick")) == ticks.sent
+        assert gateway.last_was_compressed
+
+
+def test_scaling_up_adds_pods_and_keeps_the_rows(stack: Stack, ticks: Ticks) -> None:
+    before, added = stack.containers(), shards(stack)
+    scale(stack, added + 1)
+    stack.wait_until_ready()
+    after = stack.containers()
+    assert shards(stack) == added + 1
+    assert after.keys() - before.keys() == {f"{stack.name}-{role}-{added}-0" for role in ("tickerplant", "rdb")}
+    assert before.items() <= after.items()
+
+    ticks.publish_and_check()
+    with (
+        stack.cluster.forward(f"{stack.name}-tickerplant-{added}-pods", 5010) as port,
+        closing(Connection("127.0.0.1", port, "admin", stack.admin_password())) as tickerplant,
+    ):
+        assert tickerplant.call(".u.i").aJ() > 0
+
+
+def test_scaling_down_is_refused_and_the_stack_serves_on(stack: Stack, ticks: Ticks) -> None:
+    count = max(shards(stack), 2)
+    scale(stack, count)
+    stack.wait_until_ready()
+    scale(stack, count - 1)
+    assert "spec.shards: cannot be lowered" in stack.wait_for_fault("ChangeRefused")
+    assert (stack.condition("Ready")["status"], stack.condition("Available")["status"]) == ("False", "True")
+    ticks.publish_and_check()
+    scale(stack, count)
+    stack.wait_until_ready()
+
+
+def test_a_raise_that_never_came_up_can_be_taken_back(stack: Stack, ticks: Ticks) -> None:
+    count, before = shards(stack), stack.objects("statefulsets,services").keys()
+    stack.patch(shards=count + 1, storage={"storageClassName": "no-such-class"})
+    eventually(lambda: f"{stack.name}-tickerplant-{count}-0" in stack.objects("pods"), "the new shard has a pod")
+    stack.patch(shards=count, storage={"storageClassName": None})
+    stack.wait_until_ready()
+    assert stack.objects("statefulsets,services").keys() == before
+    stack.cluster.kubectl("delete", "pvc", f"{stack.name}-log-{count}")
+    ticks.publish_and_check()
+
+
+def test_rows_survive_deleting_a_tickerplant_and_its_rdb(stack: Stack, ticks: Ticks) -> None:
+    stack.delete_pods("tickerplant-0-0", "rdb-0-0")
+    ticks.publish_and_check()
+    stack.wait_until_ready()
+
+
+def test_rows_flow_and_objects_are_mended_across_an_operator_outage(stack: Stack, ticks: Ticks) -> None:
+    cluster, before = stack.cluster, stack.containers()
+    cluster.kubectl("scale", "deployment/tickstack-operator", "--replicas=0")
+    try:
+        operator = "--selector=app.kubernetes.io/name=tickstack-operator"
+        eventually(lambda: not cluster.get("pods", operator)["items"], "the operator is gone")
+        ticks.publish_and_check()
+        cluster.kubectl("delete", "service", f"{stack.name}-gateway")
+    finally:
+        cluster.kubectl("scale", "deployment/tickstack-operator", "--replicas=1")
+    eventually(lambda: f"{stack.name}-gateway" in stack.objects("services"), "the Service is back")
+    stack.wait_until_ready()
+    ticks.publish_and_check()
+    assert stack.containers() == before
+
+
+def test_replicas_come_and_go(stack: Stack, ticks: Ticks) -> None:
+    before = stack.containers()
+    stack.patch(roles={role: {"replicas": 2} for role in ("router", "rdb", "gateway")})
+    stack.wait_until_ready()
+    assert len(stack.containers()) == len(before) + 2 + shards(stack)
+    ticks.publish_and_check()
+    stack.patch(roles=None)
+    stack.wait_until_ready()
+    assert stack.containers() == before
+    ticks.publish_and_check()
+
+
+def test_a_deleted_stack_comes_back_with_its_rows_and_still_guards_them(stack: Stack, ticks: Ticks) -> None:
+    count = shards(stack)
+    stack.delete()
+    assert len(stack.objects("persistentvolumeclaims")) == count
+
+    stack.cluster.apply(manifest(stack.name, {"name": "price", "type": "float"}, shards=count))
+    assert "tick.price is new" in stack.wait_for_fault("ChangeRefused")
+    stack.cluster.apply(manifest(stack.name, {"name": "price", "type": "float", "optional": True}, shards=count))
+    stack.wait_until_ready()
+    ticks.publish_and_check()
