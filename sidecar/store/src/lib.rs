@@ -1,1 +1,15 @@
 //! The tickerplant's logs, over a Disk trait.
+
+mod chunk;
+mod day;
+mod disk;
+mod error;
+mod journal;
+mod reader;
+
+pub use chunk::{Chunk, Position};
+pub use day::log_name;
+pub use disk::{Directory, Disk, File};
+pub use error::StoreError;
+pub use journal::{Journal, Recovered, SyncJob};
+pub use reader::{JournalReader, Read};

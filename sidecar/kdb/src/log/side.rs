@@ -10,8 +10,8 @@ pub const HEADER_BYTES: usize = 24;
 /// A record's length and checksum.
 pub const RECORD_PREFIX_BYTES: usize = 8;
 
-pub fn header() -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &sync_mark(0)].concat()
+pub fn header(synced: u64) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &sync_mark(synced)].concat()
 }
 
 /// Says that the first `synced` bytes of the side file, and the messages they describe, are on disk.
@@ -72,6 +72,10 @@ impl<'a> Arrivals<'a> {
             gap >>= 7;
         }
         gaps.push(gap as u8);
+    }
+
+    pub fn count(&self) -> usize {
+        1 + self.gaps.iter().filter(|&&byte| byte < 0x80).count()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = i64> + use<'a> {

@@ -1,0 +1,147 @@
+//! Splitting the batches of one socket read among the shards.
+
+use tickstack_kdb::Symbol;
+use tickstack_kdb::log::side::Claim;
+
+use super::conform::{Batch, conform, join};
+use super::{ARRIVAL_STEP, Feed, MAX_BATCH_BYTES, Now, Publication, Refusal, Router};
+use crate::cells::Cells;
+use crate::schema::SYM;
+use crate::wire::Marks;
+
+/// A frame is cut here, so that the tickerplant can start on it.
+const FRAME_BYTES: usize = 1 << 20;
+/// A run is cut here, so that subscribers get messages of a moderate size.
+const RUN_ROWS: usize = 8192;
+
+/// Dropping it makes one write for each shard that was given rows.
+pub struct Gather<'a> {
+    pub(super) router: &'a mut Router,
+    pub(super) feed: &'a mut Feed,
+    pub(super) now: Now,
+}
+
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// For each shard, the rows of the batch in hand that go to it.
+    rows: Vec<Vec<u32>>,
+    sym_bounds: Vec<u32>,
+    bounds: Vec<u32>,
+}
+
+impl Gather<'_> {
+    /// Whether [`Router::claim`] has to finish before this call can be published.
+    pub fn needs_claim(&self, call: &Publication) -> bool {
+        call.produced.is_some_and(|(producer, _)| !self.feed.tokens.contains_key(producer))
+    }
+
+    /// Takes all of the call's rows or none. `allowed` says whether the feed may publish to a table, by its number.
+    pub fn publish(&mut self, call: Publication, allowed: impl Fn(usize) -> bool) -> Result<(), Refusal> {
+        let mut batches = Vec::with_capacity(1);
+        let (schema, mut bytes) = (&self.router.schema, 0);
+        let checked = call.for_each_table(|name, data| {
+            let (number, table) = schema.find(name).ok_or_else(|| Refusal::UnknownTable {
+                table: Symbol::new(&name[..name.len().min(256)]),
+                known: join(
+                    schema.tables().iter().enumerate().filter(|(n, _)| allowed(*n)).map(|(_, known)| &known.name),
+                ),
+            })?;
+            if !allowed(number) {
+                return Err(Refusal::Access(table.name.clone()));
+            }
+            let batch = conform(table, data, self.now.stamp)?;
+            bytes += batch.columns.iter().map(|items| items.len()).sum::<usize>();
+            if bytes > MAX_BATCH_BYTES {
+                return Err(Refusal::TooLarge { table: table.name.clone(), rows: batch.rows, limit: MAX_BATCH_BYTES });
+            }
+            batches.push((number, batch));
+            Ok(())
+        });
+
+        let Some((producer, sequence)) = call.produced else {
+            checked?;
+            batches.iter().for_each(|(table, batch)| self.split(*table, batch, None));
+            return Ok(());
+        };
+        let claim = Claim { producer, token: self.feed.tokens[producer] };
+        let production = self.router.productions.get_mut(&claim.token).expect("a feed's tokens are live");
+        checked.inspect_err(|_| production.note_refused(sequence))?;
+        if production.admit(sequence)? {
+            // A message has one sequence number, so these rows share it with no others.
+            self.end_runs(None);
+            batches.iter().for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence))));
+            self.end_runs(Some((claim, sequence)));
+        }
+        Ok(())
+    }
+
+    fn split(&mut self, number: usize, batch: &Batch, produced: Option<(i64, i64)>) {
+        let first_arrival = self.router.take_arrivals(self.now.clock, batch.rows);
+        let Router { schema, placement, outboxes, productions, scratch, accepted, date, .. } = &mut *self.router;
+        let table = &schema.tables()[number];
+        let marks: Option<(&Marks, i64)> = produced.map(|(token, sequence)| (&productions[&token].marks, sequence));
+        let is_logged = |sym| marks.is_some_and(|(marks, sequence)| marks.get(sym).is_some_and(|&at| sequence <= at));
+
+        scratch.rows.resize_with(outboxes.len(), Vec::new);
+        let syms = Cells::new(&table.columns[SYM], &batch.columns[SYM], &mut scratch.sym_bounds);
+        let mut shards = 0u64;
+        for (row, sym) in (0..).zip(syms.names()).filter(|&(_, sym)| !is_logged(sym)) {
+            let shard = placement.shard_of(sym);
+            scratch.rows[shard as usize].push(row);
+            shards |= 1 << shard;
+        }
+
+        for shard in bits(shards) {
+            let outbox = &mut outboxes[shard];
+            if outbox.run.rows > 0 && (outbox.run.table != number || outbox.run.rows >= RUN_ROWS) {
+                outbox.end_run(&schema.tables()[outbox.run.table], None);
+            }
+            if outbox.open_bytes() >= FRAME_BYTES {
+                self.feed.note_sent(shard, outbox.seal(*date));
+            }
+            let run = &mut outbox.run;
+            run.table = number;
+            run.columns.resize_with(run.columns.len().max(table.columns.len()), Vec::new);
+            scratch.rows[shard].iter().for_each(|&row| run.add_arrival(first_arrival + i64::from(row) * ARRIVAL_STEP));
+            accepted[number] += scratch.rows[shard].len() as u64;
+        }
+
+        match bits(shards).next() {
+            Some(shard) if scratch.rows[shard].len() == batch.rows => {
+                let columns = outboxes[shard].run.columns.iter_mut().zip(&batch.columns);
+                columns.for_each(|(out, items)| out.extend_from_slice(items));
+            }
+            _ => {
+                for (index, (column, items)) in table.columns.iter().zip(&batch.columns).enumerate() {
+                    let cells = if index == SYM { &syms } else { &Cells::new(column, items, &mut scratch.bounds) };
+                    for shard in bits(shards) {
+                        cells.put_rows(&mut outboxes[shard].run.columns[index], &scratch.rows[shard]);
+                    }
+                }
+            }
+        }
+        bits(shards).for_each(|shard| scratch.rows[shard].clear());
+    }
+
+    fn end_runs(&mut self, produced: Option<(Claim, i64)>) {
+        for outbox in self.router.outboxes.iter_mut().filter(|outbox| outbox.run.rows > 0) {
+            outbox.end_run(&self.router.schema.tables()[outbox.run.table], produced);
+        }
+    }
+}
+
+impl Drop for Gather<'_> {
+    fn drop(&mut self) {
+        self.end_runs(None);
+        self.router.seal(self.feed);
+    }
+}
+
+/// The positions of the set bits.
+fn bits(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (set != 0).then(|| set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        bit
+    })
+}

@@ -1,0 +1,239 @@
+//! The router: checks batches, numbers their rows, splits them by `sym`, and holds them until they are confirmed.
+
+mod call;
+mod conform;
+mod convert;
+mod gather;
+mod outbox;
+mod producer;
+mod refusal;
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::Bytes;
+pub use call::Publication;
+pub use conform::MAX_BATCH_BYTES;
+use foldhash::HashMap;
+pub use gather::Gather;
+use outbox::Outbox;
+use producer::{Fence, Production};
+pub use refusal::Refusal;
+use tickstack_kdb::log::side::Claim;
+use tickstack_kdb::{Date, Symbol};
+use tickstack_spec::Placement;
+
+use crate::Schema;
+use crate::wire::{End, Receipt};
+
+/// The low bits of an arrival number hold the router's ordinal, so no two routers give the same one.
+const ARRIVAL_STEP: i64 = 32;
+/// While any shard has this much unconfirmed, feeds are not read.
+pub const MAX_UNCONFIRMED_BYTES: usize = 64 << 20;
+const MAX_PRODUCERS_PER_FEED: usize = 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// UTC, in nanoseconds since 2000.
+    pub clock: i64,
+    /// The same instant as rows are stamped with it, which may be local.
+    pub stamp: i64,
+    /// The trading date by the clock.
+    pub date: Date,
+}
+
+pub struct Router {
+    schema: Arc<Schema>,
+    placement: Placement,
+    sender: u64,
+    ordinal: i64,
+    /// No arrival number or token at or below this may be given.
+    last_arrival: i64,
+    date: Date,
+    outboxes: Vec<Outbox>,
+    /// By token.
+    productions: HashMap<i64, Production>,
+    /// Rows by table, since [`Router::take_accepted`].
+    accepted: Vec<u64>,
+    scratch: gather::Scratch,
+}
+
+/// One client's connection. Give it to [`Router::close`] at the end.
+#[derive(Default)]
+pub struct Feed {
+    /// For each shard, the sequence that confirms all that this feed has sent.
+    sent: Vec<u64>,
+    tokens: HashMap<Symbol, i64>,
+    claiming: Option<i64>,
+}
+
+impl Feed {
+    fn note_sent(&mut self, shard: usize, sequence: Option<u64>) {
+        if let Some(sequence) = sequence {
+            self.sent.resize(self.sent.len().max(shard + 1), 0);
+            self.sent[shard] = sequence;
+        }
+    }
+}
+
+impl Router {
+    /// `sender` must be new for each start, and `ordinal` differ between routers that run together.
+    pub fn new(schema: Arc<Schema>, shards: usize, placement: Placement, sender: u64, ordinal: u32) -> Router {
+        assert!(i64::from(ordinal) < ARRIVAL_STEP, "the manifest limits the number of routers");
+        Router {
+            accepted: vec![0; schema.tables().len()],
+            schema,
+            placement,
+            sender,
+            ordinal: ordinal.into(),
+            last_arrival: 0,
+            date: Date(i32::MIN),
+            outboxes: (0..shards).map(|_| Outbox::new(sender)).collect(),
+            productions: HashMap::default(),
+            scratch: gather::Scratch::default(),
+        }
+    }
+
+    /// Takes in new shards, and sends later rows by `placement`.
+    pub fn reshard(&mut self, shards: usize, placement: Placement) {
+        self.outboxes.resize_with(shards.max(self.outboxes.len()), || Outbox::new(self.sender));
+        self.placement = placement;
+    }
+
+    /// The latest date that the clock or any shard has shown.
+    pub fn date(&mut self, now: Now) -> Date {
+        self.date = self.date.max(now.date);
+        self.date
+    }
+
+    /// Keeps later rows after all that this shard has logged, whatever the clock says.
+    pub fn observe(&mut self, end: End) {
+        self.last_arrival = self.last_arrival.max(end.highest_arrival);
+        self.date = self.date.max(end.offset.position.date);
+    }
+
+    /// Begins taking the messages of one socket read.
+    pub fn gather<'a>(&'a mut self, feed: &'a mut Feed, now: Now) -> Gather<'a> {
+        self.date(now);
+        Gather { router: self, feed, now }
+    }
+
+    /// Fences the producer's older connections on every shard, and learns what they logged. Call it again after each
+    /// receipt until it is ready.
+    pub fn claim(&mut self, feed: &mut Feed, producer: &[u8], now: Now) -> Poll<Result<(), Refusal>> {
+        if let Some(token) = feed.claiming {
+            let production = &self.productions[&token];
+            if production.unanswered != 0 {
+                return Poll::Pending;
+            }
+            feed.claiming = None;
+            if production.holder == token {
+                feed.tokens.insert(production.name.clone(), token);
+                return Poll::Ready(Ok(()));
+            }
+            // A router whose clock is ahead gave a higher token.
+            self.last_arrival = self.last_arrival.max(production.holder);
+            self.productions.remove(&token);
+        } else if feed.tokens.len() == MAX_PRODUCERS_PER_FEED {
+            return Poll::Ready(Err(Refusal::TooManyProducers(MAX_PRODUCERS_PER_FEED)));
+        }
+
+        self.date(now);
+        let token = self.take_arrivals(now.clock, 1);
+        self.productions.insert(token, Production::new(Symbol::new(producer), token, self.outboxes.len()));
+        feed.claiming = Some(token);
+        self.outboxes.iter_mut().for_each(|outbox| outbox.add_claim(Claim { producer, token }));
+        self.seal(feed);
+        self.hurry(feed);
+        Poll::Pending
+    }
+
+    /// Asks the shards to sync what `feed` has sent, because it waits for an acknowledgement.
+    pub fn hurry(&mut self, feed: &Feed) {
+        let waiting = self.outboxes.iter_mut().zip(&feed.sent).filter(|(outbox, sent)| !outbox.is_confirmed(**sent));
+        waiting.for_each(|(outbox, _)| outbox.hurry());
+    }
+
+    /// Ready with `Ok` once every row that `feed` has sent is stored.
+    pub fn acknowledge(&mut self, feed: &Feed) -> Poll<Result<(), Refusal>> {
+        if !self.outboxes.iter().zip(&feed.sent).all(|(outbox, &sent)| outbox.is_confirmed(sent)) {
+            return Poll::Pending;
+        }
+        let mut outcome = Ok(());
+        for token in feed.tokens.values() {
+            if let Some(production) = self.productions.get_mut(token).filter(|held| held.fence == Fence::Hit) {
+                production.fence = Fence::Reported;
+                outcome = Err(Refusal::Fenced(production.name.clone()));
+            }
+        }
+        Poll::Ready(outcome)
+    }
+
+    /// Rows that the feed sent still go to their shards.
+    pub fn close(&mut self, feed: &mut Feed) {
+        let feed = std::mem::take(feed);
+        feed.tokens.into_values().chain(feed.claiming).for_each(|token| _ = self.productions.remove(&token));
+    }
+
+    /// The most that any one shard has unconfirmed.
+    pub fn unconfirmed_bytes(&self) -> usize {
+        self.outboxes.iter().map(Outbox::unconfirmed_bytes).max().unwrap_or(0)
+    }
+
+    /// The rows accepted for each table since the last call.
+    pub fn take_accepted(&mut self) -> impl Iterator<Item = u64> {
+        self.accepted.iter_mut().map(std::mem::take)
+    }
+
+    /// A connection to the shard has opened, with `end` as its first word.
+    pub fn handle_connected(&mut self, shard: usize, end: End) {
+        self.observe(end);
+        self.outboxes[shard].rewind();
+    }
+
+    pub fn handle_receipt(&mut self, shard: usize, receipt: Receipt) {
+        match receipt {
+            Receipt::Confirmed { sequence, date } => {
+                self.date = self.date.max(date);
+                self.outboxes[shard].confirm(sequence);
+            }
+            Receipt::Claimed { token, holder, marks } => {
+                if let Some(production) = self.productions.get_mut(&token) {
+                    production.note_answer(shard, holder, marks);
+                }
+            }
+            Receipt::Fenced { token } => {
+                if let Some(production) = self.productions.get_mut(&token).filter(|held| held.fence == Fence::Open) {
+                    production.fence = Fence::Hit;
+                }
+            }
+        }
+    }
+
+    pub fn has_output(&self, shard: usize) -> bool {
+        self.outboxes[shard].has_output()
+    }
+
+    /// The next frame to write to the shard.
+    pub fn poll_frame(&mut self, shard: usize) -> Option<Bytes> {
+        self.outboxes[shard].next_frame(self.date)
+    }
+
+    fn seal(&mut self, feed: &mut Feed) {
+        for (shard, outbox) in self.outboxes.iter_mut().enumerate() {
+            feed.note_sent(shard, outbox.seal(self.date));
+            // Sync early enough that the feed is not stopped for want of room.
+            if outbox.unconfirmed_bytes() > MAX_UNCONFIRMED_BYTES / 4 {
+                outbox.hurry();
+            }
+        }
+    }
+
+    /// The first of `count` arrival numbers, which are `ARRIVAL_STEP` apart.
+    #[inline]
+    fn take_arrivals(&mut self, clock: i64, count: usize) -> i64 {
+        let first = (clock.max(self.last_arrival + ARRIVAL_STEP) & !(ARRIVAL_STEP - 1)) | self.ordinal;
+        self.last_arrival = first + (count as i64 - 1).max(0) * ARRIVAL_STEP;
+        first
+    }
+}

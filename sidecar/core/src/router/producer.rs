@@ -1,0 +1,75 @@
+//! One connection's hold on one `.ts.upd` producer.
+
+use std::collections::BTreeSet;
+
+use tickstack_kdb::Symbol;
+
+use super::Refusal;
+use crate::wire::Marks;
+
+/// How many refused sequence numbers are remembered.
+const MAX_REFUSED: usize = 1024;
+
+pub(super) struct Production {
+    pub name: Symbol,
+    /// The shards that have not answered the claim, a bit each.
+    pub unanswered: u64,
+    /// The highest token that a shard says holds the name.
+    pub holder: i64,
+    /// What every shard had logged when the claim reached it. The fence keeps older connections from adding to it.
+    pub marks: Marks,
+    pub fence: Fence,
+    highest: i64,
+    refused: BTreeSet<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fence {
+    Open,
+    /// Rows were dropped, and the feed has not been told.
+    Hit,
+    Reported,
+}
+
+impl Production {
+    pub fn new(name: Symbol, token: i64, shards: usize) -> Production {
+        let unanswered = u64::MAX >> (64 - shards);
+        let (marks, refused) = (Marks::default(), BTreeSet::new());
+        Production { name, unanswered, holder: token, marks, fence: Fence::Open, highest: i64::MIN, refused }
+    }
+
+    pub fn note_answer(&mut self, shard: usize, holder: i64, marks: Marks) {
+        if self.unanswered & (1 << shard) == 0 {
+            return;
+        }
+        self.unanswered &= !(1 << shard);
+        self.holder = self.holder.max(holder);
+        // A symbol that has moved has a mark on more than one shard.
+        for (sym, sequence) in marks {
+            let mark = self.marks.entry(sym).or_insert(sequence);
+            *mark = sequence.max(*mark);
+        }
+    }
+
+    /// Whether a sound batch is new to this connection, rather than a repeat.
+    pub fn admit(&mut self, sequence: i64) -> Result<bool, Refusal> {
+        if self.fence != Fence::Open {
+            Err(Refusal::Fenced(self.name.clone()))
+        } else if sequence > self.highest {
+            self.highest = sequence;
+            self.refused.remove(&sequence);
+            Ok(true)
+        } else if self.refused.contains(&sequence) {
+            // Taking it for a repeat would acknowledge rows that were never stored.
+            Err(Refusal::Overtaken(sequence))
+        } else {
+            Ok(false)
+        }
+    }
+
+    pub fn note_refused(&mut self, sequence: i64) {
+        if sequence > self.highest && self.refused.insert(sequence) && self.refused.len() > MAX_REFUSED {
+            self.refused.pop_first();
+        }
+    }
+}

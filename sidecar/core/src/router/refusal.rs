@@ -1,0 +1,56 @@
+//! Why a batch is refused.
+
+use tickstack_kdb::Symbol;
+use tickstack_kdb::ipc::DecodeError;
+
+/// The text starts with the word that q would signal.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{table}: no such table; the tables are {known}")]
+    UnknownTable { table: Symbol, known: String },
+    #[error("access: this user may not publish to {0}")]
+    Access(Symbol),
+    #[error("type: table {table}, column {column}: expected {expected}, found {found}")]
+    Type { table: Symbol, column: Symbol, expected: String, found: String },
+    #[error("type: table {table}: expected a row, a list of columns or a table, found {found}")]
+    Data { table: Symbol, found: String },
+    #[error("length: table {table}, column {column}: expected {expected} rows as in column {first}, found {found}")]
+    Ragged { table: Symbol, column: Symbol, first: Symbol, expected: usize, found: usize },
+    #[error("length: table {table}, column {column} is missing: expected the columns {expected}, found {found}")]
+    Missing { table: Symbol, column: Symbol, expected: String, found: String },
+    #[error("length: table {table}: expected the columns {expected}, found {found} columns")]
+    TooWide { table: Symbol, expected: String, found: usize },
+    #[error("mismatch: table {table}, column {column} {problem}: expected the columns {expected}")]
+    Mismatch { table: Symbol, column: Symbol, problem: &'static str, expected: String },
+    #[error("limit: table {table}: {rows} rows would take more than {limit} bytes; send smaller batches")]
+    TooLarge { table: Symbol, rows: usize, limit: usize },
+    #[error("limit: a connection may publish as at most {0} producers")]
+    TooManyProducers(usize),
+    #[error("rank: expected {usage}, found {found} arguments")]
+    Rank { usage: &'static str, found: usize },
+    #[error("type: {0}")]
+    Argument(&'static str),
+    #[error("fenced: a newer connection publishes as {0}; rows sent here under that name may not have been stored")]
+    Fenced(Symbol),
+    #[error("sequence: batch {0} was refused and later ones have been stored since; send it under a new number")]
+    Overtaken(i64),
+    #[error("badmsg: {0}")]
+    Decode(#[from] DecodeError),
+}
+
+impl Refusal {
+    /// One of a fixed set, for metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Refusal::UnknownTable { .. } => "table",
+            Refusal::Access(_) => "access",
+            Refusal::Type { .. } | Refusal::Data { .. } | Refusal::Argument(_) | Refusal::Rank { .. } => "type",
+            Refusal::Ragged { .. } | Refusal::Missing { .. } | Refusal::TooWide { .. } | Refusal::Mismatch { .. } => {
+                "shape"
+            }
+            Refusal::TooLarge { .. } | Refusal::TooManyProducers(_) => "limit",
+            Refusal::Fenced(_) | Refusal::Overtaken(_) => "producer",
+            Refusal::Decode(_) => "bytes",
+        }
+    }
+}

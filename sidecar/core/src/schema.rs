@@ -1,0 +1,111 @@
+//! The manifest's tables in kdb+'s terms.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tickstack_kdb::ipc::put_list_header;
+use tickstack_kdb::{Atom, Attribute, Kind, List, Symbol, Table, Value, Vector};
+
+pub(crate) const TIME: usize = 0;
+pub(crate) const SYM: usize = 1;
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: Symbol,
+    pub kind: Kind,
+    /// Each row holds a vector of `kind`.
+    pub nested: bool,
+    pub optional: bool,
+}
+
+impl Column {
+    pub fn empty(&self) -> Value {
+        if self.nested { List::flat(self.kind).into() } else { Vector::empty(self.kind).into() }
+    }
+
+    /// Opens this column, serialised.
+    #[inline]
+    pub(crate) fn put_header(&self, out: &mut Vec<u8>, rows: usize) {
+        put_list_header(out, (!self.nested).then_some(self.kind), rows);
+    }
+
+    /// Appends `rows` serialised nulls, without a header.
+    pub(crate) fn put_nulls(&self, out: &mut Vec<u8>, rows: usize) {
+        let mut null = Vec::new();
+        match self.kind {
+            kind if self.nested => put_list_header(&mut null, Some(kind), 0),
+            Kind::Symbol => null.push(0),
+            kind => null.extend_from_slice(Atom::null(kind).bytes()),
+        }
+        out.extend_from_slice(&null.repeat(rows));
+    }
+
+    /// This column for rows that were logged before it was added, serialised.
+    pub(crate) fn put_missing(&self, out: &mut Vec<u8>, rows: usize) {
+        self.put_header(out, rows);
+        self.put_nulls(out, rows);
+    }
+}
+
+/// The type as a manifest spells it.
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, self.nested) {
+            (Kind::Char, true) => f.write_str("string"),
+            (kind, nested) => write!(f, "{}{}", kind.name(), if nested { "s" } else { "" }),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TableSchema {
+    pub name: Symbol,
+    pub columns: Vec<Column>,
+    /// The names of `columns`.
+    pub names: Arc<[Symbol]>,
+}
+
+impl TableSchema {
+    /// As a tickerplant gives it to a subscriber, with `g#` on `sym`.
+    pub fn empty(&self) -> Table {
+        let mut columns: Vec<Value> = self.columns.iter().map(Column::empty).collect();
+        columns[SYM] = Vector::empty(Kind::Symbol).with_attribute(Attribute::Grouped).into();
+        Table::new(self.names.clone(), columns).expect("empty columns have one length")
+    }
+}
+
+/// Tables are numbered in the manifest's order.
+#[derive(Debug)]
+pub struct Schema {
+    tables: Vec<TableSchema>,
+    numbers: HashMap<Symbol, usize>,
+}
+
+impl Schema {
+    pub fn new(tables: &[tickstack_spec::Table]) -> Schema {
+        let column = |column: &tickstack_spec::Column| Column {
+            name: Symbol::new(&column.name),
+            kind: Kind::from_code(column.r#type.code()).expect("a column's type is one of kdb+'s"),
+            nested: column.r#type.is_list(),
+            optional: column.optional,
+        };
+        let table = |table: &tickstack_spec::Table| TableSchema {
+            name: Symbol::new(&table.name),
+            columns: table.columns.iter().map(column).collect(),
+            names: table.columns.iter().map(|column| Symbol::new(&column.name)).collect(),
+        };
+        let tables: Vec<TableSchema> = tables.iter().map(table).collect();
+        let numbers = tables.iter().enumerate().map(|(number, table)| (table.name.clone(), number)).collect();
+        Schema { tables, numbers }
+    }
+
+    pub fn tables(&self) -> &[TableSchema] {
+        &self.tables
+    }
+
+    #[inline]
+    pub fn find(&self, name: &[u8]) -> Option<(usize, &TableSchema)> {
+        self.numbers.get(name).map(|&number| (number, &self.tables[number]))
+    }
+}

@@ -1,0 +1,108 @@
+//! What a subscriber asked for, and the frames that it gets.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, put_frame, put_table_header};
+use tickstack_kdb::log::side::Record;
+use tickstack_kdb::log::{Update, put_update_header};
+use tickstack_kdb::{Attribute, Symbol, Value};
+use tickstack_store::Chunk;
+
+use crate::Schema;
+use crate::cells::Cells;
+use crate::schema::SYM;
+use crate::wire::put_name;
+
+const COLUMN_HEADER_BYTES: usize = 6;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Syms {
+    All,
+    Only(HashSet<Symbol>),
+}
+
+impl Syms {
+    /// Reads `.u.sub`'s second argument: the null symbol for all, a symbol, or a list of symbols.
+    pub fn from_value(value: &Value) -> Option<Syms> {
+        match value.as_symbol() {
+            Some(sym) if sym.is_empty() => Some(Syms::All),
+            Some(sym) => Some(Syms::Only([sym.clone()].into_iter().collect())),
+            None if value.is_list() => {
+                value.items().map(|item| item.as_symbol().cloned()).collect::<Option<_>>().map(Syms::Only)
+            }
+            None => None,
+        }
+    }
+
+    /// As `.u.w` shows it.
+    pub fn to_value(&self) -> Value {
+        let Syms::Only(syms) = self else { return Value::symbol("") };
+        let mut syms: Vec<_> = syms.iter().collect();
+        syms.sort();
+        Value::symbols(syms)
+    }
+}
+
+/// Table → the symbols wanted of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter(pub BTreeMap<Symbol, Syms>);
+
+impl Filter {
+    /// Appends a ``(`upd;`table;rows)`` frame for each message of `chunk` that has rows wanted.
+    pub fn put_pushes(&self, out: &mut Vec<u8>, schema: &Schema, chunk: Chunk) -> Result<(), DecodeError> {
+        let (mut rows, mut bounds) = (Vec::new(), Vec::new());
+        for entry in chunk.records() {
+            let (Record::Message(_, label), message, _) = entry? else { continue };
+            let mut update = Update::parse(message)?;
+            let Some(syms) = self.0.get(update.table) else { continue };
+            let (_, table) = (schema.find(update.table).filter(|(_, table)| update.width <= table.columns.len()))
+                .ok_or(DecodeError::Malformed("message: it does not fit the manifest's tables"))?;
+            let columns: Vec<&[u8]> = (0..update.width).map(|_| update.columns.skip()).collect::<Result<_, _>>()?;
+
+            let logged = label.arrivals.count();
+            let mut wanted = logged;
+            if let Syms::Only(syms) = syms {
+                let cells = Cells::new(&table.columns[SYM], &columns[SYM][COLUMN_HEADER_BYTES..], &mut bounds);
+                rows.clear();
+                rows.extend((0..).zip(cells.names()).filter(|(_, sym)| syms.contains(*sym)).map(|(row, _)| row));
+                wanted = rows.len();
+            }
+            if wanted == 0 {
+                continue;
+            }
+            let push = |out: &mut Vec<u8>| {
+                put_update_header(out, update.table);
+                put_table_header(out, Attribute::None, &table.names);
+                for (index, column) in table.columns.iter().enumerate() {
+                    match columns.get(index) {
+                        None => column.put_missing(out, wanted),
+                        Some(whole) if wanted == logged => out.extend_from_slice(whole),
+                        Some(whole) => {
+                            column.put_header(out, wanted);
+                            Cells::new(column, &whole[COLUMN_HEADER_BYTES..], &mut bounds).put_rows(out, &rows);
+                        }
+                    }
+                }
+            };
+            put_frame(out, MessageKind::Async, push).map_err(|_| DecodeError::Malformed("message: it is too long"))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        for (table, syms) in &self.0 {
+            put_name(out, table);
+            tickstack_kdb::ipc::encode_into(out, &syms.to_value());
+        }
+    }
+
+    pub(crate) fn read(reader: &mut Reader) -> Result<Filter, DecodeError> {
+        let mut filter = Filter::default();
+        while !reader.rest().is_empty() {
+            let table = Symbol::new(reader.name()?);
+            filter.0.insert(table, Syms::from_value(&reader.value()?).ok_or(DecodeError::Malformed("filter"))?);
+        }
+        Ok(filter)
+    }
+}

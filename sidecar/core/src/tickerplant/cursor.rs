@@ -1,0 +1,40 @@
+//! A follower's place in the logs.
+
+use std::sync::Arc;
+
+use tickstack_store::{JournalReader, Read};
+
+use super::TickerplantError;
+use crate::wire::Event;
+use crate::{Filter, Position, Schema};
+
+/// Reads from the files, never from the tickerplant, so a slow follower costs no memory and delays nobody.
+pub struct Cursor {
+    reader: JournalReader,
+    filter: Option<(Filter, Arc<Schema>)>,
+}
+
+impl Cursor {
+    pub(super) fn new(reader: JournalReader, filter: Option<(Filter, Arc<Schema>)>) -> Cursor {
+        Cursor { reader, filter }
+    }
+
+    pub fn position(&self) -> Position {
+        self.reader.position()
+    }
+
+    /// Appends the frame of the next event before `end`, if there is one.
+    pub fn put_event(&mut self, out: &mut Vec<u8>, end: Position) -> Result<(), TickerplantError> {
+        match (self.reader.read(end)?, &self.filter) {
+            (Read::CaughtUp, _) => {}
+            (Read::NextDate(date), _) => Event::NextDate(date).put_frame(out),
+            (Read::Chunk(chunk, next), None) => Event::Entries { chunk, next }.put_frame(out),
+            (Read::Chunk(chunk, next), Some((filter, schema))) => {
+                let mut frames = Vec::new();
+                filter.put_pushes(&mut frames, schema, chunk)?;
+                Event::Pushes { frames: &frames, next }.put_frame(out);
+            }
+        }
+        Ok(())
+    }
+}

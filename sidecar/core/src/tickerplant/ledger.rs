@@ -1,0 +1,141 @@
+//! What a tickerplant must remember to recognise a resend. It is a pure fold over the side file's records, so
+//! recovery rebuilds exactly what was held.
+
+use std::collections::BTreeMap;
+
+use tickstack_kdb::Symbol;
+use tickstack_kdb::ipc::{DecodeError, Reader};
+use tickstack_kdb::log::Update;
+use tickstack_kdb::log::side::{Claim, Label, Origin, Record};
+
+use crate::wire::{Marks, put_marks, put_name, read_marks};
+use crate::{Offset, Position, Runs};
+
+/// Each start of a router is a sender. Beyond these, the one that has been silent longest is forgotten.
+const MAX_SENDERS: usize = 4096;
+/// Beyond these, the one that connected longest ago is forgotten.
+pub const MAX_PRODUCERS: usize = 10_000;
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Ledger {
+    pub runs: Runs,
+    pub highest_arrival: i64,
+    senders: BTreeMap<u64, Sender>,
+    producers: BTreeMap<Symbol, Producer>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Sender {
+    sequence: u64,
+    /// `highest_arrival` when it last sent.
+    heard_at: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Producer {
+    pub holder: i64,
+    pub marks: Marks,
+}
+
+impl Ledger {
+    pub fn has_seen(&self, origin: Origin) -> bool {
+        self.senders.get(&origin.sender).is_some_and(|sender| origin.sequence <= sender.sequence)
+    }
+
+    pub fn producer(&self, name: &[u8]) -> Option<&Producer> {
+        self.producers.get(name)
+    }
+
+    pub fn is_fenced(&self, claim: Claim) -> bool {
+        self.producer(claim.producer).is_some_and(|producer| claim.token < producer.holder)
+    }
+
+    /// `at` is the place before the record.
+    pub fn replay(&mut self, record: Record, message: &[u8], at: Position) -> Result<(), DecodeError> {
+        match record {
+            Record::Message(_, label) => self.note_rows(label, message)?,
+            Record::Claim(origin, claim) => self.note_claim(origin, claim),
+            Record::Run(run) => self.runs.begin(Offset { run, position: at }),
+            Record::Checkpoint(state) => *self = Ledger::read(&mut Reader::new(state))?,
+        }
+        Ok(())
+    }
+
+    pub fn note_rows(&mut self, label: Label, message: &[u8]) -> Result<(), DecodeError> {
+        if let Some((claim, sequence)) = label.produced {
+            let syms = Update::parse(message)?.syms()?;
+            let marks = &mut self.hold(claim).marks;
+            for sym in syms {
+                match marks.get_mut(sym) {
+                    Some(mark) => *mark = sequence.max(*mark),
+                    None => _ = marks.insert(Symbol::new(sym), sequence),
+                }
+            }
+        }
+        self.highest_arrival = self.highest_arrival.max(label.arrivals.last);
+        self.note_origin(label.origin);
+        Ok(())
+    }
+
+    pub fn note_claim(&mut self, origin: Origin, claim: Claim) {
+        self.hold(claim);
+        self.note_origin(origin);
+    }
+
+    fn note_origin(&mut self, origin: Origin) {
+        if self.senders.len() == MAX_SENDERS && !self.senders.contains_key(&origin.sender) {
+            forget_least(&mut self.senders, |sender| sender.heard_at);
+        }
+        self.senders.insert(origin.sender, Sender { sequence: origin.sequence, heard_at: self.highest_arrival });
+    }
+
+    fn hold(&mut self, claim: Claim) -> &mut Producer {
+        if !self.producers.contains_key(claim.producer) {
+            if self.producers.len() == MAX_PRODUCERS {
+                forget_least(&mut self.producers, |producer| producer.holder);
+            }
+            self.producers
+                .insert(Symbol::new(claim.producer), Producer { holder: claim.token, marks: Marks::default() });
+        }
+        let producer = self.producers.get_mut(claim.producer).expect("inserted above");
+        producer.holder = producer.holder.max(claim.token);
+        producer
+    }
+
+    pub fn checkpoint(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.runs.put(&mut out);
+        out.extend_from_slice(&self.highest_arrival.to_le_bytes());
+        out.extend_from_slice(&(self.senders.len() as u32).to_le_bytes());
+        for (&sender, &Sender { sequence, heard_at }) in &self.senders {
+            Origin { sender, sequence }.put(&mut out);
+            out.extend_from_slice(&heard_at.to_le_bytes());
+        }
+        out.extend_from_slice(&(self.producers.len() as u32).to_le_bytes());
+        for (name, producer) in &self.producers {
+            put_name(&mut out, name);
+            out.extend_from_slice(&producer.holder.to_le_bytes());
+            put_marks(&mut out, &producer.marks);
+        }
+        out
+    }
+
+    fn read(reader: &mut Reader) -> Result<Ledger, DecodeError> {
+        let mut ledger = Ledger { runs: Runs::read(reader)?, highest_arrival: reader.fixed()?, ..Ledger::default() };
+        for _ in 0..reader.fixed::<u32>()? {
+            let Origin { sender, sequence } = Origin::read(reader)?;
+            ledger.senders.insert(sender, Sender { sequence, heard_at: reader.fixed()? });
+        }
+        for _ in 0..reader.fixed::<u32>()? {
+            let Claim { producer, token } = Claim::read(reader)?;
+            ledger.producers.insert(Symbol::new(producer), Producer { holder: token, marks: read_marks(reader)? });
+        }
+        Ok(ledger)
+    }
+}
+
+fn forget_least<Key: Ord + Clone, Entry>(entries: &mut BTreeMap<Key, Entry>, age: impl Fn(&Entry) -> i64) {
+    if let Some(key) = entries.iter().min_by_key(|(_, entry)| age(entry)).map(|(key, _)| key.clone()) {
+        entries.remove(&key);
+    }
+}

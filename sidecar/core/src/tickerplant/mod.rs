@@ -1,0 +1,160 @@
+//! The tickerplant: logs each router's items once, and confirms them only when they are safe.
+
+mod cursor;
+mod ledger;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use cursor::Cursor;
+use ledger::Ledger;
+use tickstack_kdb::Date;
+use tickstack_kdb::ipc::DecodeError;
+use tickstack_kdb::log::side::{Label, Record};
+use tickstack_spec::Durability;
+use tickstack_store::{Disk, Journal, Recovered, StoreError, SyncJob};
+
+use crate::wire::{End, Event, Item, Receipt, Write};
+use crate::{Filter, Offset, Position, Schema};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TickerplantError {
+    /// From writing, this is fatal: the tickerplant must be opened again.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// Fatal only to the connection.
+    #[error("{0}")]
+    Decode(#[from] DecodeError),
+}
+
+pub struct Tickerplant {
+    journal: Journal,
+    ledger: Ledger,
+    durability: Durability,
+}
+
+/// One router's connection: the receipts it is owed, each with the place that must be safe first.
+#[derive(Default)]
+pub struct Link {
+    owed: VecDeque<(Position, Receipt)>,
+}
+
+impl Tickerplant {
+    /// Recovers the logs and begins a run. `clock` seeds its number, so that not even a new disk repeats one.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        durability: Durability,
+        today: Date,
+        clock: u64,
+    ) -> Result<(Tickerplant, Recovered), StoreError> {
+        let mut ledger = Ledger::default();
+        let (mut journal, recovered) =
+            Journal::open(disk, today, |record, message, at| ledger.replay(record, message, at))?;
+        let run = clock.max(ledger.runs.current() + 1);
+        ledger.runs.begin(Offset { run, position: journal.written() });
+        journal.add(Record::Run(run));
+        journal.sync()?;
+
+        let mut tickerplant = Tickerplant { journal, ledger, durability };
+        tickerplant.advance_to(today)?;
+        Ok((tickerplant, recovered))
+    }
+
+    pub fn end(&self) -> End {
+        let offset = Offset { run: self.ledger.runs.current(), position: self.journal.written() };
+        End { offset, highest_arrival: self.ledger.highest_arrival }
+    }
+
+    /// Closes the open date if `date` is later. Safe to repeat.
+    pub fn advance_to(&mut self, date: Date) -> Result<(), StoreError> {
+        if date > self.journal.written().date { self.journal.roll(date, &self.ledger.checkpoint()) } else { Ok(()) }
+    }
+
+    /// Logs what is new in `write`, without syncing it.
+    pub fn receive(&mut self, link: &mut Link, mut write: Write) -> Result<(), TickerplantError> {
+        self.advance_to(write.date)?;
+        let mut receipts = Vec::new();
+        let added = self.add(&mut write, &mut receipts);
+        // Even after a bad item: the ledger has counted those before it.
+        self.journal.write_unsynced()?;
+        let at = self.journal.written();
+        receipts.extend(added?.map(|sequence| Receipt::Confirmed { sequence, date: at.date }));
+        link.owed.extend(receipts.into_iter().map(|receipt| (at, receipt)));
+        Ok(())
+    }
+
+    /// Returns the last item's sequence.
+    fn add(&mut self, write: &mut Write, receipts: &mut Vec<Receipt>) -> Result<Option<u64>, DecodeError> {
+        let mut last = None;
+        while let Some(item) = write.next_item()? {
+            let (Item::Rows(Label { origin, .. }, _) | Item::Claim(origin, _)) = item;
+            last = Some(origin.sequence);
+            match item {
+                // The fence comes first: a resend of dropped rows looks like any other repeat, and must not be
+                // confirmed in silence.
+                Item::Rows(label, message) => match label.produced {
+                    Some((claim, _)) if self.ledger.is_fenced(claim) => {
+                        receipts.push(Receipt::Fenced { token: claim.token });
+                    }
+                    _ if self.ledger.has_seen(origin) => {}
+                    _ => {
+                        self.ledger.note_rows(label, message)?;
+                        self.journal.add_message(label, message);
+                    }
+                },
+                Item::Claim(_, claim) => {
+                    if !self.ledger.has_seen(origin) {
+                        self.ledger.note_claim(origin, claim);
+                        self.journal.add(Record::Claim(origin, claim));
+                    }
+                    let producer = self.ledger.producer(claim.producer);
+                    receipts.push(Receipt::Claimed {
+                        token: claim.token,
+                        holder: producer.map_or(claim.token, |producer| producer.holder),
+                        marks: producer.map(|producer| producer.marks.clone()).unwrap_or_default(),
+                    });
+                }
+            }
+        }
+        Ok(last)
+    }
+
+    /// Appends the frames of the receipts that are now true.
+    pub fn put_receipts(&self, link: &mut Link, out: &mut Vec<u8>) {
+        let safe = match self.durability {
+            Durability::Disk => self.journal.synced(),
+            Durability::Process => self.journal.written(),
+        };
+        let mut confirmation = None;
+        while let Some((_, receipt)) = link.owed.pop_front_if(|(needs, _)| *needs <= safe) {
+            match receipt {
+                Receipt::Confirmed { .. } => confirmation = Some(receipt),
+                other => other.put_frame(out),
+            }
+        }
+        confirmation.iter().for_each(|receipt| receipt.put_frame(out));
+    }
+
+    /// One sync serves every link. `None` if all is on disk.
+    pub fn begin_sync(&self) -> Option<SyncJob> {
+        self.journal.begin_sync()
+    }
+
+    pub fn finish_sync(&mut self, through: Position) {
+        self.journal.finish_sync(through);
+    }
+
+    /// A cursor for a follower, and the event that opens its stream. With a filter it yields subscribers' frames.
+    pub fn follow(
+        &self,
+        from: Option<Offset>,
+        filter: Option<(Filter, Arc<Schema>)>,
+    ) -> Result<(Cursor, Event<'static>), StoreError> {
+        let end = self.journal.written();
+        let resumed = from.and_then(|from| self.ledger.runs.carry_over(from)).filter(|&at| at <= end);
+        let at = resumed.map_or_else(|| self.journal.beginning(), Ok)?;
+        let start =
+            Event::Start { at, afresh: from.is_some() && resumed.is_none(), end, runs: self.ledger.runs.clone() };
+        Ok((Cursor::new(self.journal.reader(at), filter), start))
+    }
+}

@@ -1,0 +1,321 @@
+//! What roles say to each other. Each message is a kdb+ IPC frame holding a byte vector, so that rows pass from
+//! socket to log to socket without being decoded.
+
+use foldhash::HashMap;
+use tickstack_kdb::ipc::{DecodeError, HEADER_BYTES, MessageKind, Reader, Shape, put_frame, put_list_header};
+use tickstack_kdb::log::side::{Claim, Label, Origin};
+use tickstack_kdb::{Date, Kind, Symbol};
+use tickstack_store::{Chunk, Position};
+
+use crate::offset::{put_position, read_position};
+use crate::{Filter, Offset, Runs};
+
+/// Leads every request, so that roles of releases that cannot understand each other say so.
+const VERSION: u8 = 1;
+const VECTOR_HEADER_BYTES: usize = 6;
+const UNKNOWN: DecodeError = DecodeError::Malformed("message between roles");
+
+/// A producer's highest sequence number for each symbol.
+pub type Marks = HashMap<Symbol, i64>;
+
+pub(crate) fn put_marks(out: &mut Vec<u8>, marks: &Marks) {
+    out.extend_from_slice(&(marks.len() as u32).to_le_bytes());
+    for (sym, sequence) in marks {
+        put_name(out, sym);
+        out.extend_from_slice(&sequence.to_le_bytes());
+    }
+}
+
+pub(crate) fn read_marks(reader: &mut Reader) -> Result<Marks, DecodeError> {
+    (0..reader.fixed::<u32>()?).map(|_| Ok((Symbol::new(reader.name()?), reader.fixed()?))).collect()
+}
+
+pub(crate) fn put_name(out: &mut Vec<u8>, name: &[u8]) {
+    out.extend_from_slice(name);
+    out.push(0);
+}
+
+/// Appends what `contents` writes, after its length.
+#[inline]
+pub(crate) fn put_sized(out: &mut Vec<u8>, contents: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    contents(out);
+    let len = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&len.to_le_bytes());
+}
+
+#[inline]
+fn read_sized<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
+    let len: u32 = reader.fixed()?;
+    reader.take(len as usize)
+}
+
+fn put_packet(out: &mut Vec<u8>, kind: MessageKind, contents: impl FnOnce(&mut Vec<u8>)) {
+    let body = |out: &mut Vec<u8>| {
+        out.extend_from_slice(&[Kind::Byte as u8, 0]);
+        put_sized(out, contents);
+    };
+    put_frame(out, kind, body).expect("the limit on a batch keeps packets within a frame");
+}
+
+fn open_packet(body: &[u8]) -> Result<Reader<'_>, DecodeError> {
+    let mut reader = Reader::new(body);
+    match reader.shape()? {
+        Shape::Vector(Kind::Byte, _, len) if len == reader.rest().len() => Ok(reader),
+        _ => Err(UNKNOWN),
+    }
+}
+
+/// The sync message that another role opens with.
+#[derive(Debug, PartialEq)]
+pub enum Request<'a> {
+    /// To a tickerplant: answer with an [`End`].
+    End,
+    /// To a tickerplant: answer with an [`End`], then take [`Write`]s and give [`Receipt`]s.
+    Write,
+    /// To a tickerplant: stream [`Event`]s from an offset, or from the first log. With a filter, as subscribers' frames.
+    Follow { from: Option<Offset>, filter: Option<Filter> },
+    /// To an rdb: answer a serialised part of a query from the rows before `end`.
+    Query { end: Offset, query: &'a [u8] },
+}
+
+impl<'a> Request<'a> {
+    pub fn frame(&self) -> Vec<u8> {
+        let mut frame = Vec::new();
+        put_packet(&mut frame, MessageKind::Sync, |out| match self {
+            Request::End => out.extend_from_slice(&[VERSION, 1]),
+            Request::Write => out.extend_from_slice(&[VERSION, 2]),
+            Request::Follow { from, filter } => {
+                out.extend_from_slice(&[VERSION, 3, from.is_some().into(), filter.is_some().into()]);
+                from.iter().for_each(|from| from.put(out));
+                filter.iter().for_each(|filter| filter.put(out));
+            }
+            Request::Query { end, query } => {
+                out.extend_from_slice(&[VERSION, 4]);
+                end.put(out);
+                out.extend_from_slice(query);
+            }
+        });
+        frame
+    }
+
+    pub fn read(body: &'a [u8]) -> Result<Request<'a>, DecodeError> {
+        let mut reader = open_packet(body)?;
+        Ok(match reader.fixed::<[u8; 2]>()? {
+            [VERSION, 1] => Request::End,
+            [VERSION, 2] => Request::Write,
+            [VERSION, 3] => {
+                let [from, filter]: [u8; 2] = reader.fixed()?;
+                let from = (from == 1).then(|| Offset::read(&mut reader)).transpose()?;
+                Request::Follow { from, filter: (filter == 1).then(|| Filter::read(&mut reader)).transpose()? }
+            }
+            [VERSION, 4] => Request::Query { end: Offset::read(&mut reader)?, query: reader.rest() },
+            _ => return Err(DecodeError::Malformed("request, perhaps from a newer release")),
+        })
+    }
+}
+
+/// How far a tickerplant has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub offset: Offset,
+    pub highest_arrival: i64,
+}
+
+impl End {
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_packet(out, MessageKind::Response, |out| {
+            self.offset.put(out);
+            out.extend_from_slice(&self.highest_arrival.to_le_bytes());
+        });
+    }
+
+    pub fn read(body: &[u8]) -> Result<End, DecodeError> {
+        let mut reader = open_packet(body)?;
+        Ok(End { offset: Offset::read(&mut reader)?, highest_arrival: reader.fixed()? })
+    }
+}
+
+/// All that one socket read brought a router for one shard.
+pub struct Write<'a> {
+    /// The sender's open date.
+    pub date: Date,
+    /// A client is waiting, so sync now.
+    pub urgent: bool,
+    items: Reader<'a>,
+}
+
+pub enum Item<'a> {
+    /// A log message.
+    Rows(Label<'a>, &'a [u8]),
+    Claim(Origin, Claim<'a>),
+}
+
+impl<'a> Write<'a> {
+    /// Left free at the start of a buffer of items, so that [`Write::seal`] need not copy them.
+    pub(crate) const PREFIX_BYTES: usize = HEADER_BYTES + VECTOR_HEADER_BYTES + 5;
+
+    pub(crate) fn put_rows(out: &mut Vec<u8>, label: Label, message: impl FnOnce(&mut Vec<u8>)) {
+        out.push(1);
+        label.put(out);
+        put_sized(out, message);
+    }
+
+    pub(crate) fn put_claim(out: &mut Vec<u8>, origin: Origin, claim: Claim) {
+        out.push(2);
+        origin.put(out);
+        claim.put(out);
+    }
+
+    /// Fills in the prefix, making `frame` ready to send.
+    pub(crate) fn seal(frame: &mut [u8], date: Date, urgent: bool) {
+        let mut prefix = Vec::with_capacity(Write::PREFIX_BYTES);
+        prefix.extend_from_slice(&[1, MessageKind::Async as u8, 0, 0]);
+        prefix.extend_from_slice(&(frame.len() as u32).to_le_bytes());
+        put_list_header(&mut prefix, Some(Kind::Byte), frame.len() - HEADER_BYTES - VECTOR_HEADER_BYTES);
+        prefix.extend_from_slice(&date.0.to_le_bytes());
+        prefix.push(urgent.into());
+        frame[..Write::PREFIX_BYTES].copy_from_slice(&prefix);
+    }
+
+    pub fn read(body: &'a [u8]) -> Result<Write<'a>, DecodeError> {
+        let mut items = open_packet(body)?;
+        Ok(Write { date: Date(items.fixed()?), urgent: items.fixed::<u8>()? == 1, items })
+    }
+
+    #[inline]
+    pub fn next_item(&mut self) -> Result<Option<Item<'a>>, DecodeError> {
+        let reader = &mut self.items;
+        match reader.fixed::<u8>().ok() {
+            None => Ok(None),
+            Some(1) => Ok(Some(Item::Rows(Label::read(reader)?, read_sized(reader)?))),
+            Some(2) => Ok(Some(Item::Claim(Origin::read(reader)?, Claim::read(reader)?))),
+            Some(_) => Err(UNKNOWN),
+        }
+    }
+}
+
+/// A tickerplant's word to a router. What it says of an item comes before the confirmation that covers the item.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Receipt {
+    /// Every item sent on this connection, up to `sequence`, is dealt with for good.
+    Confirmed { sequence: u64, date: Date },
+    /// The producer is now held by `holder`: by `token` itself, unless a higher one came first.
+    Claimed { token: i64, holder: i64, marks: Marks },
+    /// Rows under `token` were dropped, because a higher one holds their producer.
+    Fenced { token: i64 },
+}
+
+impl Receipt {
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_packet(out, MessageKind::Async, |out| match self {
+            Receipt::Confirmed { sequence, date } => {
+                out.push(1);
+                out.extend_from_slice(&sequence.to_le_bytes());
+                out.extend_from_slice(&date.0.to_le_bytes());
+            }
+            Receipt::Claimed { token, holder, marks } => {
+                out.push(2);
+                out.extend_from_slice(&token.to_le_bytes());
+                out.extend_from_slice(&holder.to_le_bytes());
+                put_marks(out, marks);
+            }
+            Receipt::Fenced { token } => {
+                out.push(3);
+                out.extend_from_slice(&token.to_le_bytes());
+            }
+        });
+    }
+
+    pub fn read(body: &[u8]) -> Result<Receipt, DecodeError> {
+        let reader = &mut open_packet(body)?;
+        Ok(match reader.fixed::<u8>()? {
+            1 => Receipt::Confirmed { sequence: reader.fixed()?, date: Date(reader.fixed()?) },
+            2 => Receipt::Claimed { token: reader.fixed()?, holder: reader.fixed()?, marks: read_marks(reader)? },
+            3 => Receipt::Fenced { token: reader.fixed()? },
+            _ => return Err(UNKNOWN),
+        })
+    }
+}
+
+/// A step of a tickerplant's stream to a follower.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// Opens the stream. `afresh` says that the offset asked for is gone, so `at` is the first log's start.
+    Start {
+        at: Position,
+        afresh: bool,
+        end: Position,
+        runs: Runs,
+    },
+    Entries {
+        chunk: Chunk<'a>,
+        next: Position,
+    },
+    /// Frames for a subscriber, which may be none.
+    Pushes {
+        frames: &'a [u8],
+        next: Position,
+    },
+    /// The date is over, and this one follows.
+    NextDate(Date),
+}
+
+impl<'a> Event<'a> {
+    /// The follower's offset after this event, given the one before.
+    pub fn advance(&self, before: Option<Offset>) -> Option<Offset> {
+        let position = match self {
+            Event::Start { at, runs, .. } => return Some(Offset { run: runs.current(), position: *at }),
+            Event::Entries { next, .. } | Event::Pushes { next, .. } => *next,
+            Event::NextDate(date) => Position::start_of(*date),
+        };
+        before.map(|before| Offset { position, ..before })
+    }
+
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_packet(out, MessageKind::Async, |out| match self {
+            Event::Start { at, afresh, end, runs } => {
+                out.extend_from_slice(&[1, (*afresh).into()]);
+                put_position(out, *at);
+                put_position(out, *end);
+                runs.put(out);
+            }
+            Event::Entries { chunk, next } => {
+                out.push(2);
+                put_position(out, *next);
+                put_position(out, chunk.start);
+                put_sized(out, |out| out.extend_from_slice(chunk.side));
+                out.extend_from_slice(chunk.log);
+            }
+            Event::Pushes { frames, next } => {
+                out.push(3);
+                put_position(out, *next);
+                out.extend_from_slice(frames);
+            }
+            Event::NextDate(date) => {
+                out.push(4);
+                out.extend_from_slice(&date.0.to_le_bytes());
+            }
+        });
+    }
+
+    pub fn read(body: &'a [u8]) -> Result<Event<'a>, DecodeError> {
+        let reader = &mut open_packet(body)?;
+        Ok(match reader.fixed::<u8>()? {
+            1 => Event::Start {
+                afresh: reader.fixed::<u8>()? == 1,
+                at: read_position(reader)?,
+                end: read_position(reader)?,
+                runs: Runs::read(reader)?,
+            },
+            2 => Event::Entries {
+                next: read_position(reader)?,
+                chunk: Chunk { start: read_position(reader)?, side: read_sized(reader)?, log: reader.rest() },
+            },
+            3 => Event::Pushes { next: read_position(reader)?, frames: reader.rest() },
+            4 => Event::NextDate(Date(reader.fixed()?)),
+            _ => return Err(UNKNOWN),
+        })
+    }
+}

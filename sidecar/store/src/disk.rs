@@ -1,0 +1,104 @@
+//! All that the store asks of a disk, so that a simulation can stand in for one.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// One folder. New names and renames survive a power loss only after [`Disk::sync`].
+pub trait Disk: Send + Sync {
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Makes an empty file, in place of any that has the name.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Of the changes since the last [`File::sync`], a power loss may keep any part, in any order.
+pub trait File: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills all of `buffer`.
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// A real folder, with one writer.
+pub struct Directory {
+    path: PathBuf,
+    _lock: fs::File,
+}
+
+impl Directory {
+    /// Makes the folder if need be. `None` while another process holds it.
+    pub fn lock(path: &Path) -> io::Result<Option<Directory>> {
+        let path = std::path::absolute(path)?;
+        let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+        fs::create_dir_all(&path)?;
+        for parent in path.ancestors().skip(1).take(missing) {
+            sync_folder(parent)?;
+        }
+        // The lock is on a file of its own because it must never be replaced.
+        let lock = OpenOptions::new().create(true).append(true).open(path.join(".lock"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(Directory { path, _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn sync_folder(path: &Path) -> io::Result<()> {
+    fs::File::open(path)?.sync_all()
+}
+
+impl Disk for Directory {
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(OpenOptions::new().read(true).write(true).open(self.path.join(name))?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(OpenOptions::new().read(true).write(true).create(true).truncate(true).open(self.path.join(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        sync_folder(&self.path)
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(buffer, position)
+    }
+
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, position)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
