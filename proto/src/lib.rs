@@ -1,1 +1,3 @@
 //! The gRPC control protocol.
+
+tonic::include_proto!("tickstack.v1");

@@ -76,7 +76,8 @@ pub enum Request<'a> {
     Write,
     /// To a tickerplant: stream [`Event`]s from an offset, or from the first log. With a filter, as subscribers' frames.
     Follow { from: Option<Offset>, filter: Option<Filter> },
-    /// To an rdb: answer a serialised part of a query from the rows before `end`.
+    /// To an rdb: answer a serialised part of a query from the rows before `end`. An empty one asks only
+    /// whether it could.
     Query { end: Offset, query: &'a [u8] },
 }
 

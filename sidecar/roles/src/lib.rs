@@ -1,1 +1,127 @@
 //! The roles: thin drivers for sockets, disks and clocks.
+
+mod discovery;
+mod evaluate;
+mod follow;
+mod gateway;
+mod query;
+mod rdb;
+mod router;
+mod shard_calls;
+mod subscribe;
+mod tickerplant;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tickstack_server::{Identity, Node, Settings, Source, serve_http};
+use tickstack_spec::Role;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Options {
+    pub role: Role,
+    pub shard: Option<u32>,
+    pub replica: u32,
+    pub config: PathBuf,
+    pub secrets: PathBuf,
+    /// The tickerplant's log folder.
+    pub data: Option<PathBuf>,
+}
+
+#[derive(PartialEq)]
+enum Exit {
+    Stop,
+    /// The settings changed what the role is built around.
+    Restart,
+}
+
+/// Runs one role until SIGTERM or SIGINT.
+pub fn run(options: Options) -> Result<()> {
+    // One thread moves the bytes, so nothing on a row's path waits for another. Syncs and queries have their own.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_stack_size(tickstack_q::STACK_BYTES)
+        .build()?;
+    let exit = runtime.block_on(run_until_exit(options));
+    runtime.shutdown_background();
+    if exit? == Exit::Restart {
+        info!("restarting to apply new settings");
+        let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+        return Err(error).context("cannot restart");
+    }
+    Ok(())
+}
+
+async fn run_until_exit(Options { role, shard, replica, config, secrets, data }: Options) -> Result<Exit> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let mut source = Source::new(Identity { role, shard, replica }, config, secrets);
+    let node = tokio::select! {
+        settings = first_settings(&mut source) => Node::new(settings?)?,
+        () = signalled() => return Ok(Exit::Stop),
+    };
+
+    let exit = async {
+        let exit = tokio::select! {
+            () = signalled() => Exit::Stop,
+            () = reload(&node, &mut source) => Exit::Restart,
+        };
+        node.stop();
+        Ok(exit)
+    };
+    tokio::spawn(discovery::stay_registered(node.clone()));
+    tokio::select! {
+        served = async { tokio::try_join!(serve(&node, role, data), exit) } => served.map(|((), exit)| exit),
+        served = serve_http(node.clone()) => served.map(|()| Exit::Stop),
+    }
+}
+
+/// Returns once the node has stopped and the role has put its affairs in order.
+async fn serve(node: &Arc<Node>, role: Role, data: Option<PathBuf>) -> Result<()> {
+    match role {
+        Role::Router => router::serve(node).await,
+        Role::Tickerplant => tickerplant::serve(node, &data.context("a tickerplant needs a log folder")?).await,
+        Role::Rdb => rdb::serve(node).await,
+        Role::Gateway => gateway::serve(node).await,
+        Role::Discovery => discovery::serve(node).await,
+    }
+}
+
+/// A new pod can start before the settings that list it are mounted.
+async fn first_settings(source: &mut Source) -> Result<Settings> {
+    let mut settings = source.read_if_changed()?;
+    if settings.is_none() {
+        info!("waiting for settings that list this process");
+    }
+    loop {
+        if let Some(settings) = settings {
+            return Ok(settings);
+        }
+        tokio::time::sleep(RELOAD_EVERY).await;
+        settings = source.read_if_changed()?;
+    }
+}
+
+/// Applies new settings as they come, and returns at ones that need a restart.
+async fn reload(node: &Node, source: &mut Source) {
+    loop {
+        tokio::time::sleep(RELOAD_EVERY).await;
+        match source.read_if_changed() {
+            Ok(Some(settings)) if node.settings().needs_restart_for(&settings) => return,
+            Ok(Some(settings)) => node.apply(settings),
+            Ok(None) => {}
+            Err(error) => warn!("keeping the settings in use: {error:#}"),
+        }
+    }
+}
+
+/// A panic part-way through a change may have broken what the lock guards. Roles are built to recover from a crash.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|_| std::process::abort())
+}

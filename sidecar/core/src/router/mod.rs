@@ -134,6 +134,8 @@ impl Router {
             // A router whose clock is ahead gave a higher token.
             self.last_arrival = self.last_arrival.max(production.holder);
             self.productions.remove(&token);
+        } else if feed.tokens.contains_key(producer) {
+            return Poll::Ready(Ok(()));
         } else if feed.tokens.len() == MAX_PRODUCERS_PER_FEED {
             return Poll::Ready(Err(Refusal::TooManyProducers(MAX_PRODUCERS_PER_FEED)));
         }
@@ -210,8 +212,8 @@ impl Router {
         }
     }
 
-    pub fn has_output(&self, shard: usize) -> bool {
-        self.outboxes[shard].has_output()
+    pub fn shards_with_output(&self) -> impl Iterator<Item = usize> {
+        (0..self.outboxes.len()).filter(|&shard| self.outboxes[shard].has_output())
     }
 
     /// The next frame to write to the shard.

@@ -1,0 +1,78 @@
+//! Calls to discovery.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::stream;
+use tickstack_proto::discovery_client::DiscoveryClient;
+use tickstack_proto::{ListRequest, LogPosition, ProcessStatus, Values};
+use tickstack_server::{Backoff, Node};
+use tickstack_spec::Role;
+use tokio::sync::mpsc;
+use tonic::Request;
+use tonic::metadata::MetadataValue;
+use tonic::transport::{Channel, Endpoint};
+
+use super::TOKEN_KEY;
+
+const CALL_TIME: Duration = Duration::from_secs(3);
+
+/// A role serves whether or not this succeeds.
+pub async fn stay_registered(node: Arc<Node>) {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Err(error) = register(&node, &mut backoff).await {
+            tracing::debug!("not registered with discovery: {error:#}");
+        }
+        backoff.wait().await;
+    }
+}
+
+async fn register(node: &Node, backoff: &mut Backoff) -> Result<()> {
+    let (statuses, mut queued) = mpsc::channel(1);
+    statuses.send(status(node)).await?;
+    let request = with_token(node, stream::poll_fn(move |context| queued.poll_recv(context)));
+    let mut polls = connect(node).await?.register(request).await?.into_inner();
+    while polls.message().await?.is_some() {
+        *backoff = Backoff::default();
+        statuses.send(status(node)).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn list(node: &Node) -> Result<Vec<ProcessStatus>> {
+    let call = async { Ok(connect(node).await?.list(with_token(node, ListRequest {})).await?.into_inner().processes) };
+    tokio::time::timeout(CALL_TIME, call).await.context("it did not answer in time")?
+}
+
+async fn connect(node: &Node) -> Result<DiscoveryClient<Channel>> {
+    let settings = node.settings();
+    let process = settings.processes(Role::Discovery, None).next().context("the settings list no discovery")?;
+    let address = match process.host.parse::<std::net::Ipv6Addr>() {
+        Ok(host) => format!("http://[{host}]:{}", process.port),
+        Err(_) => format!("http://{}:{}", process.host, process.port),
+    };
+    // The pings find out that discovery's machine has gone, which a silent stream never would.
+    let endpoint = Endpoint::from_shared(address)?.connect_timeout(CALL_TIME).http2_keep_alive_interval(5 * CALL_TIME);
+    Ok(DiscoveryClient::new(endpoint.connect().await?))
+}
+
+fn with_token<T>(node: &Node, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    let token = MetadataValue::from_bytes(node.settings().secrets.internal_token.as_bytes());
+    request.metadata_mut().insert_bin(TOKEN_KEY, token);
+    request
+}
+
+fn status(node: &Node) -> ProcessStatus {
+    let (report, progress, attributes) = (node.report(), node.progress(), node.settings().process.attributes.clone());
+    ProcessStatus {
+        name: report.name,
+        attributes: attributes.into_iter().map(|(name, values)| (name, Values { values })).collect(),
+        waiting_for: report.waiting_for,
+        position: progress.position.map(|(date, messages)| LogPosition { date: date.0, messages }),
+        rows: progress.rows,
+        resident_bytes: memory_stats::memory_stats().map(|memory| memory.physical_mem as u64),
+    }
+}

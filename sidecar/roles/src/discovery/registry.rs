@@ -1,0 +1,89 @@
+//! The discovery role.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::stream::{self, BoxStream, StreamExt};
+use tickstack_proto::discovery_server::{Discovery, DiscoveryServer};
+use tickstack_proto::{ListRequest, ListResponse, Poll, ProcessStatus};
+use tickstack_server::{Node, is_internal_token, listen};
+use tokio::sync::{mpsc, watch};
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::TOKEN_KEY;
+use crate::lock;
+
+const POLL_TIME: Duration = Duration::from_secs(1);
+
+pub async fn serve(node: &Arc<Node>) -> anyhow::Result<()> {
+    let incoming = TcpIncoming::from(listen(node, node.settings().process.port)?).with_nodelay(Some(true));
+    let for_logins = node.clone();
+    let admit = move |request: Request<()>| {
+        let token = request.metadata().get_bin(TOKEN_KEY).and_then(|token| token.to_bytes().ok());
+        match token.filter(|token| is_internal_token(&for_logins.settings().secrets, token)) {
+            Some(_) => Ok(request),
+            None => Err(Status::unauthenticated("this call needs the stack's token")),
+        }
+    };
+    let service = DiscoveryServer::with_interceptor(Registry::default(), admit);
+    node.set_waiting_for(None);
+    tokio::select! {
+        served = Server::builder().serve_with_incoming(service, incoming) => Ok(served?),
+        () = node.stopping() => Ok(()),
+    }
+}
+
+/// By name. A process that registers again takes its own place.
+#[derive(Default)]
+struct Registry(Mutex<BTreeMap<String, Member>>);
+
+#[derive(Clone)]
+struct Member {
+    polls: mpsc::Sender<Poll>,
+    status: watch::Receiver<ProcessStatus>,
+}
+
+impl Member {
+    /// Asking, rather than keeping heartbeats, makes a status fresh and costs an idle stack nothing.
+    async fn poll(mut self) -> Option<ProcessStatus> {
+        self.status.mark_unchanged();
+        // If the queue is full, a poll is already on its way.
+        _ = self.polls.try_send(Poll {});
+        tokio::time::timeout(POLL_TIME, self.status.changed()).await.ok()?.ok()?;
+        Some(self.status.borrow().clone())
+    }
+}
+
+#[tonic::async_trait]
+impl Discovery for Registry {
+    type RegisterStream = BoxStream<'static, Result<Poll, Status>>;
+
+    async fn register(
+        &self,
+        request: Request<Streaming<ProcessStatus>>,
+    ) -> Result<Response<Self::RegisterStream>, Status> {
+        let mut statuses = request.into_inner();
+        let first = statuses.message().await?.ok_or_else(|| Status::invalid_argument("a status must come first"))?;
+        let name = first.name.clone();
+        let ((latest, status), (polls, mut wanted)) = (watch::channel(first), mpsc::channel(1));
+        tokio::spawn(async move {
+            while let Ok(Some(status)) = statuses.message().await {
+                latest.send_replace(status);
+            }
+        });
+        let mut members = lock(&self.0);
+        members.retain(|_, member| member.status.has_changed().is_ok());
+        members.insert(name, Member { polls, status });
+        Ok(Response::new(stream::poll_fn(move |context| wanted.poll_recv(context)).map(Ok).boxed()))
+    }
+
+    async fn list(&self, _: Request<ListRequest>) -> Result<Response<ListResponse>, Status> {
+        let members: Vec<Member> = lock(&self.0).values().cloned().collect();
+        let processes = join_all(members.into_iter().map(Member::poll)).await.into_iter().flatten().collect();
+        Ok(Response::new(ListResponse { processes }))
+    }
+}

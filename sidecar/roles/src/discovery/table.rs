@@ -1,0 +1,60 @@
+//! `.ts.processes`: the processes that the stack should have, and what each says of itself.
+
+use tickstack_kdb::{Atom, Table, Value};
+use tickstack_proto::ProcessStatus;
+use tickstack_q::Error;
+use tickstack_server::Node;
+use tickstack_spec::{Process, Role};
+
+use super::client::list;
+
+struct Row<'a> {
+    process: &'a Process,
+    status: Option<&'a ProcessStatus>,
+}
+
+pub async fn processes_table(node: &Node) -> Result<Value, Error> {
+    let (settings, listed) = (node.settings(), list(node).await);
+    let row = |process| Row { process, status: listed.iter().flatten().find(|status| status.name == process.name) };
+    let rows: Vec<Row> = settings.config.processes.iter().map(row).collect();
+
+    let health = |row: &Row| match (row.status.map(|status| &status.waiting_for), &listed) {
+        (Some(None), _) => ("ready", String::new()),
+        (Some(Some(need)), _) => ("waiting", format!("waiting for {need}")),
+        (None, Ok(_)) => ("down", "it does not answer discovery".into()),
+        (None, Err(error)) if row.process.role == Role::Discovery => ("down", error.root_cause().to_string()),
+        (None, Err(_)) => ("unknown", "discovery is down".into()),
+    };
+    let position = |row: &Row| row.status?.position;
+    let lag = |row: &Row| {
+        let own = position(row)?;
+        let writer = |it: &&Row| (it.process.role, it.process.shard) == (Role::Tickerplant, row.process.shard);
+        let end = position(rows.iter().find(writer)?)?;
+        // Earlier dates' counts are not known here.
+        (end.date <= own.date).then(|| end.messages.saturating_sub(own.messages))
+    };
+    let long = |count: Option<u64>| Value::long(count.map_or(i64::MIN, |count| count as i64));
+    let column = |cell: &dyn Fn(&Row) -> Value| Value::from_items(rows.iter().map(cell).collect());
+    let columns = [
+        ("name", column(&|row| Value::symbol(&row.process.name))),
+        ("role", column(&|row| Value::symbol(row.process.role.as_str()))),
+        ("shard", column(&|row| Atom::Int(row.process.shard.map_or(i32::MIN, |shard| shard as i32)).into())),
+        ("host", column(&|row| Value::symbol(&row.process.host))),
+        ("port", column(&|row| Atom::Int(row.process.port.into()).into())),
+        ("health", column(&|row| Value::symbol(health(row).0))),
+        ("detail", column(&|row| Value::string(health(row).1))),
+        ("date", column(&|row| Atom::Date(position(row).map_or(i32::MIN, |at| at.date)).into())),
+        ("offset", column(&|row| long(position(row).map(|at| at.messages)))),
+        ("lag", column(&|row| long(lag(row)))),
+        ("rows", column(&|row| long(row.status.and_then(|status| status.rows)))),
+        ("memory", column(&|row| long(row.status.and_then(|status| status.resident_bytes)))),
+        ("attributes", column(&attributes)),
+    ];
+    Ok(Table::from_columns(columns)?.into())
+}
+
+fn attributes(row: &Row) -> Value {
+    let advertised = || row.status.iter().flat_map(|status| &status.attributes);
+    let values = Value::list(advertised().map(|(_, values)| Value::symbols(&values.values)));
+    Value::dict(Value::symbols(advertised().map(|(name, _)| name)), values).expect("a value for each name")
+}

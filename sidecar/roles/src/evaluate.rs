@@ -1,0 +1,105 @@
+//! Runs a client's q off the thread that serves sockets.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytes::Bytes;
+use tickstack_kdb::Value;
+use tickstack_kdb::ipc::{FrameError, MessageKind, compress_like_kdb, decode, put_error, put_message};
+use tickstack_q::{Cancel, Error, Host, Limits, Session};
+use tickstack_server::{Client, Outbox};
+use tokio::sync::Semaphore;
+
+/// More wait their turn. Well under the runtime's own limit on threads, so that a sync or a log read always gets one.
+const MAX_RUNNING: usize = 256;
+static RUNNING: Semaphore = Semaphore::const_new(MAX_RUNNING);
+
+/// The frame of a response, which is empty for an async request; or the text of an error.
+pub type Answer = Result<Vec<u8>, String>;
+
+/// Evaluates `request` in a client's session, and gives the host back.
+pub async fn evaluate<H: Host + Send + 'static>(
+    client: &mut Client,
+    session: &mut Session,
+    kind: MessageKind,
+    request: Bytes,
+    host: impl FnOnce(&Cancel) -> H,
+) -> anyhow::Result<(Answer, H)> {
+    let cancel = Cancel::default();
+    let (host, mut moved) = (host(&cancel), std::mem::take(session));
+    let work = move |cancel: &Cancel, moved: &mut Session, host: &H| {
+        let request = decode(&request).map_err(|cause| Error::signal(FrameError::from(cause)))?;
+        moved.run(&request, host, &Limits::default(), cancel)
+    };
+    let compresses = client.outbox.compresses();
+    let (answer, host, moved) = off_thread(client, kind, cancel, move |cancel| {
+        (respond(kind, compresses, || work(cancel, &mut moved, &host)), host, moved)
+    })
+    .await?;
+    *session = moved;
+    Ok((answer, host))
+}
+
+/// Runs `work` on a thread of its own. It is cancelled if the client goes away while it waits for the answer.
+pub async fn off_thread<T: Send + 'static>(
+    client: &mut Client,
+    kind: MessageKind,
+    cancel: Cancel,
+    work: impl FnOnce(&Cancel) -> T + Send + 'static,
+) -> anyhow::Result<T> {
+    struct CancelOnDrop(Cancel);
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+    let guard = CancelOnDrop(cancel.clone());
+    let permit = RUNNING.acquire().await?;
+    let mut task = tokio::task::spawn_blocking(move || (work(&cancel), permit).0);
+    tokio::select! {
+        done = &mut task => return Ok(done?),
+        () = client.inbox.closed(), if kind == MessageKind::Sync => drop(guard),
+    }
+    Ok(task.await?)
+}
+
+/// A fault in the evaluator fails one request, not the role.
+pub fn respond(kind: MessageKind, compresses: bool, work: impl FnOnce() -> Result<Value, Error>) -> Answer {
+    let value =
+        catch_unwind(AssertUnwindSafe(work)).map_err(|_| "internal: the evaluator failed; see the role's log")?;
+    let (value, mut frame) = (value.map_err(|error| error.to_string())?, Vec::new());
+    if kind == MessageKind::Sync {
+        put_message(&mut frame, MessageKind::Response, &value).map_err(|error| error.to_string())?;
+        if compresses {
+            compress_like_kdb(&mut frame, 0);
+        }
+    }
+    Ok(frame)
+}
+
+/// An async request gets no frame, even for an error.
+pub fn reply(outbox: &mut Outbox, kind: MessageKind, answer: Answer) {
+    match (kind, answer) {
+        (MessageKind::Sync, Ok(frame)) => outbox.put(frame),
+        (MessageKind::Sync, Err(text)) => put_error(outbox.buffer(), &text),
+        (_, Err(text)) => tracing::debug!("an async request failed: {}", text.escape_debug()),
+        (_, Ok(_)) => {}
+    }
+}
+
+/// The parts of [`Host`] that are the same in every role, for a type with `node` and `user` fields.
+macro_rules! clock_and_user {
+    () => {
+        fn now(&self) -> i64 {
+            self.node.clock.now()
+        }
+
+        fn time_zone(&self) -> jiff::tz::TimeZone {
+            self.node.clock.zone().clone()
+        }
+
+        fn user(&self) -> tickstack_kdb::Symbol {
+            self.user.name.clone()
+        }
+    };
+}
+pub(crate) use clock_and_user;

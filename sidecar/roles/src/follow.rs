@@ -1,0 +1,70 @@
+//! Following a tickerplant's logs over a socket, across its restarts.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tickstack_core::wire::{Event, Request};
+use tickstack_core::{Filter, Offset};
+use tickstack_server::{Backoff, Node, Peer, PeerError};
+use tickstack_spec::Role;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+/// The body of an [`Event`]; or why the stream has paused, after which it goes on where it was.
+pub type Step = Result<Bytes, String>;
+
+/// Reads one event ahead and no more, so a slow reader's backlog stays in the log. Dropping it stops it.
+pub struct Stream {
+    pub steps: mpsc::Receiver<Step>,
+    task: JoinHandle<()>,
+}
+
+impl Stream {
+    pub fn spawn<Work: Future<Output = ()> + Send + 'static>(work: impl FnOnce(mpsc::Sender<Step>) -> Work) -> Stream {
+        let (sender, steps) = mpsc::channel(1);
+        Stream { steps, task: tokio::spawn(work(sender)) }
+    }
+
+    pub fn follow(node: Arc<Node>, shard: u32, mut from: Option<Offset>, filter: Option<Filter>) -> Stream {
+        Stream::spawn(async move |steps| {
+            let mut backoff = Backoff::default();
+            loop {
+                let before = from;
+                let Err(error) = relay(&node, shard, &mut from, filter.clone(), &steps).await;
+                _ = steps.send(Err(format!("the tickerplant of shard {shard}: {error}"))).await;
+                if from != before {
+                    backoff = Backoff::default();
+                }
+                backoff.wait().await;
+            }
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn relay(
+    node: &Node,
+    shard: u32,
+    from: &mut Option<Offset>,
+    filter: Option<Filter>,
+    steps: &mpsc::Sender<Step>,
+) -> Result<std::convert::Infallible, PeerError> {
+    let mut peer = dial_tickerplant(node, shard).await?;
+    let mut body = peer.call(&Request::Follow { from: *from, filter }.frame()).await?;
+    loop {
+        *from = Event::read(&body)?.advance(*from);
+        _ = steps.send(Ok(body)).await;
+        body = peer.inbox.receive().await?;
+    }
+}
+
+pub async fn dial_tickerplant(node: &Node, shard: u32) -> Result<Peer, PeerError> {
+    let settings = node.settings();
+    let process = settings.processes(Role::Tickerplant, Some(shard)).next();
+    Peer::dial(node, process.ok_or_else(|| PeerError::Signal("the settings do not list it".into()))?).await
+}

@@ -1,0 +1,165 @@
+//! The router role.
+
+mod link;
+mod rejections;
+mod session;
+
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::join_all;
+use prometheus::{IntCounter, IntCounterVec, Opts};
+use tickstack_core::router::{Now, Router};
+use tickstack_core::{Filter, Offset};
+use tickstack_server::{Node, Progress, accept};
+use tickstack_spec::{MAX_SHARDS, Role};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use tracing::warn;
+
+use crate::follow::Stream;
+use crate::lock;
+use crate::shard_calls::ShardCalls;
+use crate::subscribe::{Desk, Source};
+
+/// How long a stopping router waits for its rows to be confirmed.
+const DRAIN_TIME: Duration = Duration::from_secs(8);
+/// How long a new feed waits for a shard that is connected but silent.
+const INTRODUCTION_TIME: Duration = Duration::from_secs(1);
+
+struct Shared {
+    desk: Arc<Desk>,
+    core: Mutex<Router>,
+    calls: ShardCalls,
+    /// For each shard: there may be frames to send.
+    output: Vec<Notify>,
+    /// For each shard, why its link is down.
+    troubles: watch::Sender<Vec<Option<String>>>,
+    /// Signalled after receipts.
+    receipts: watch::Sender<()>,
+    /// By table number.
+    accepted_rows: Vec<IntCounter>,
+    rejected_batches: IntCounterVec,
+}
+
+pub async fn serve(node: &Arc<Node>) -> Result<()> {
+    let (desk, settings) = (Desk::new(node), node.settings());
+    let (shards, placement) = (settings.config.shards as usize, settings.config.shard_map.placement());
+    let counter = |name, help, label| node.register(IntCounterVec::new(Opts::new(name, help), &[label]));
+    let rows = counter("rows_total", "Rows accepted from feeds", "table")?;
+    let shared = Arc::new(Shared {
+        core: Mutex::new(Router::new(
+            desk.schema.clone(),
+            shards,
+            placement,
+            getrandom::u64()?,
+            settings.process.replica,
+        )),
+        desk,
+        calls: ShardCalls::new(node),
+        output: (0..MAX_SHARDS).map(|_| Notify::new()).collect(),
+        troubles: watch::Sender::default(),
+        receipts: watch::Sender::default(),
+        accepted_rows: settings.config.tables.iter().map(|table| rows.with_label_values(&[&table.name])).collect(),
+        rejected_batches: counter("rejected_batches_total", "Batches refused", "reason")?,
+    });
+    tokio::spawn(follow_shard_map(shared.clone()));
+    tokio::spawn(become_ready(shared.clone()));
+
+    let for_clients = shared.clone();
+    accept(node, move |client| session::serve(for_clients.clone(), client)).await?;
+    let drained = shared.until(|core| if core.unconfirmed_bytes() == 0 { Poll::Ready(()) } else { Poll::Pending });
+    if timeout(DRAIN_TIME, drained).await.is_err() {
+        warn!("stopping with rows that no tickerplant has confirmed; no feed was told that they are stored");
+    }
+    Ok(())
+}
+
+/// Keeps a link to every shard, and the placement current.
+async fn follow_shard_map(shared: Arc<Shared>) {
+    let mut settings = shared.desk.node.watch_settings();
+    loop {
+        let config = &settings.borrow_and_update().clone().config;
+        lock(&shared.core).reshard(config.shards as usize, config.shard_map.placement());
+        shared.troubles.send_modify(|troubles| {
+            for shard in troubles.len()..config.shards as usize {
+                troubles.push(Some("not yet dialled".into()));
+                tokio::spawn(link::keep(shared.clone(), shard));
+            }
+        });
+        _ = settings.changed().await;
+    }
+}
+
+/// Once ready it stays so: with one shard down a router still takes rows, and must not leave its Service.
+async fn become_ready(shared: Arc<Shared>) {
+    let mut troubles = shared.troubles.subscribe();
+    _ = troubles
+        .wait_for(|troubles| {
+            let need = troubles.iter().enumerate().find_map(|(shard, trouble)| Some((shard, trouble.as_ref()?)));
+            if !troubles.is_empty() {
+                let describe = |(shard, trouble)| format!("the tickerplant of shard {shard}: {trouble}");
+                shared.desk.node.set_waiting_for(need.map(describe));
+            }
+            !troubles.is_empty() && need.is_none()
+        })
+        .await;
+}
+
+impl Shared {
+    fn now(&self) -> Now {
+        let clock = &self.desk.node.clock;
+        let instant = clock.now();
+        Now { clock: instant, stamp: clock.stamp(instant), date: clock.trading_date(instant).0 }
+    }
+
+    /// Changes the router's state, and wakes the links that this gave work to.
+    fn with_core<T>(&self, change: impl FnOnce(&mut Router) -> T) -> T {
+        let mut core = lock(&self.core);
+        let result = change(&mut core);
+        core.shards_with_output().for_each(|shard| self.output[shard].notify_one());
+        let mut accepted = 0;
+        for (rows, counter) in core.take_accepted().zip(&self.accepted_rows).filter(|(rows, _)| *rows > 0) {
+            counter.inc_by(rows);
+            accepted += rows;
+        }
+        let node = &self.desk.node;
+        node.set_progress(Progress { position: None, rows: Some(node.progress().rows.unwrap_or(0) + accepted) });
+        result
+    }
+
+    /// Polls now, and again after each receipt.
+    async fn until<T>(&self, mut poll: impl FnMut(&mut Router) -> Poll<T>) -> T {
+        let mut receipts = self.receipts.subscribe();
+        loop {
+            if let Poll::Ready(result) = self.with_core(&mut poll) {
+                return result;
+            }
+            _ = receipts.changed().await;
+        }
+    }
+
+    /// Puts a new feed's rows after all that is logged, in case it has come from a router whose clock is ahead.
+    async fn introduce_feed(&self) {
+        self.desk.node.ready().await;
+        let (settings, troubles) = (self.desk.node.settings(), self.troubles.borrow().clone());
+        let linked = (0..).zip(troubles).filter(|(_, trouble)| trouble.is_none());
+        let tickerplants = linked.flat_map(|(shard, _)| settings.processes(Role::Tickerplant, Some(shard)));
+        let asked: Vec<_> =
+            tickerplants.map(|process| timeout(INTRODUCTION_TIME, self.calls.try_end(process))).collect();
+        let ends = join_all(asked).await;
+        self.with_core(|core| ends.into_iter().flatten().flatten().for_each(|end| core.observe(end)));
+    }
+}
+
+impl Source for Shared {
+    fn shards(&self) -> usize {
+        self.desk.node.settings().config.shards as usize
+    }
+
+    fn stream(&self, shard: usize, from: Option<Offset>, filter: Filter) -> Stream {
+        Stream::follow(self.desk.node.clone(), shard as u32, from, Some(filter))
+    }
+}

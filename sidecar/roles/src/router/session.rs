@@ -1,0 +1,209 @@
+//! One client of the router: a feed, a subscriber, or both.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use anyhow::Result;
+use bytes::Bytes;
+use tickstack_core::router::{Feed, MAX_UNCONFIRMED_BYTES, Publication, Refusal};
+use tickstack_kdb::ipc::{MessageKind, Reader, Shape, put_error, put_message};
+use tickstack_kdb::{Kind, Value};
+use tickstack_q::Session;
+use tickstack_server::limits::MAX_UNSENT_BYTES;
+use tickstack_server::{Client, Frame};
+use tickstack_spec::Permission;
+
+use super::Shared;
+use super::rejections::Rejections;
+use crate::evaluate::{Answer, evaluate, reply};
+use crate::subscribe::{Subscription, TickHost, View};
+
+/// Outcomes that may wait for one acknowledgement.
+const MAX_OWED: usize = 4096;
+
+struct Connection {
+    shared: Arc<Shared>,
+    client: Client,
+    feed: Feed,
+    /// Whether the feed has been introduced to the shards.
+    introduced: bool,
+    /// By table number.
+    may_publish: Vec<bool>,
+    rejections: Rejections,
+    /// The outcomes of sync calls, in order, that wait for the rows before them to be stored.
+    owed: Vec<Result<(), String>>,
+    session: Session,
+    subscription: Subscription,
+}
+
+pub async fn serve(shared: Arc<Shared>, client: Client) -> Result<()> {
+    let (user, tables) = (&client.user, shared.desk.schema.tables());
+    let mut connection = Connection {
+        feed: Feed::default(),
+        introduced: false,
+        may_publish: tables.iter().map(|table| user.may(Permission::Publish) && user.may_use(&table.name)).collect(),
+        rejections: Rejections::default(),
+        owed: Vec::new(),
+        session: Session::default(),
+        subscription: Subscription::new(shared.desk.clone(), shared.clone(), client.handle),
+        shared,
+        client,
+    };
+    while connection.subscription.push_until_request(&mut connection.client).await? {
+        connection.serve_frames().await?;
+    }
+    Ok(connection.client.outbox.flush().await?)
+}
+
+impl Connection {
+    /// Serves what one socket read brought. Sync calls among it share one wait for the disk.
+    async fn serve_frames(&mut self) -> Result<()> {
+        let has_room = |bytes| if bytes < MAX_UNCONFIRMED_BYTES { Poll::Ready(()) } else { Poll::Pending };
+        self.shared.until(|core| has_room(core.unconfirmed_bytes())).await;
+        while let Some((kind, body)) = self.publish_frames() {
+            self.answer_owed().await?;
+            self.serve_slowly(kind, body).await?;
+            if self.client.outbox.unsent() >= MAX_UNSENT_BYTES {
+                break;
+            }
+        }
+        self.answer_owed().await?;
+        self.subscription.push_ready(&mut self.client.outbox)?;
+        // Lets the links send these rows before more are read.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    /// The fast path. Stops at a frame that has something to wait for, and returns it.
+    fn publish_frames(&mut self) -> Option<(MessageKind, Bytes)> {
+        let Connection { shared, client, feed, introduced, may_publish, rejections, owed, .. } = self;
+        shared.with_core(|core| {
+            let mut gather = core.gather(feed, shared.now());
+            while owed.len() < MAX_OWED
+                && let Some(Frame { kind, body }) = client.inbox.next_frame()
+            {
+                let is_sync = kind == MessageKind::Sync;
+                let earlier = if is_sync { rejections.take() } else { Ok(()) };
+                let outcome = match (earlier, body) {
+                    (Err(earlier), _) => Err(earlier),
+                    (_, Err(error)) => Err(error.to_string()),
+                    (_, Ok(body)) => match Publication::recognise(&body) {
+                        Some(Ok(call)) if *introduced && !gather.needs_claim(&call) => {
+                            gather.publish(call, |table| may_publish[table]).map_err(|refusal| shared.refuse(refusal))
+                        }
+                        None if asks_nothing(kind, &body) => Ok(()),
+                        _ => return Some((kind, body)),
+                    },
+                };
+                match outcome {
+                    _ if is_sync => owed.push(outcome),
+                    Err(reason) => rejections.note(&client.user.name, reason),
+                    Ok(()) => {}
+                }
+            }
+            None
+        })
+    }
+
+    async fn answer_owed(&mut self) -> Result<()> {
+        if !self.owed.is_empty() {
+            let stored = self.acknowledge().await;
+            for outcome in self.owed.drain(..) {
+                match stored.clone().and(outcome) {
+                    Ok(()) => put_message(self.client.outbox.buffer(), MessageKind::Response, &Value::NULL)?,
+                    Err(reason) => put_error(self.client.outbox.buffer(), &reason),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once every row accepted on this connection is stored, however long a shard is down.
+    async fn acknowledge(&mut self) -> Result<(), String> {
+        self.shared.with_core(|core| core.hurry(&self.feed));
+        self.shared.until(|core| core.acknowledge(&self.feed)).await.map_err(|refusal| refusal.to_string())
+    }
+
+    async fn serve_slowly(&mut self, kind: MessageKind, body: Bytes) -> Result<()> {
+        let answer = match Publication::recognise(&body) {
+            Some(call) => {
+                let mut null = Vec::new();
+                put_message(&mut null, MessageKind::Response, &Value::NULL)?;
+                self.publish(call).await.map(|()| null)
+            }
+            None => self.run(kind, body).await?,
+        };
+        match answer {
+            _ if kind == MessageKind::Sync => {
+                let answer = self.acknowledge().await.and(answer);
+                reply(&mut self.client.outbox, kind, answer);
+            }
+            Err(reason) => self.rejections.note(&self.client.user.name, reason),
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, call: Result<Publication<'_>, Refusal>) -> Result<(), String> {
+        let Connection { shared, feed, may_publish, .. } = self;
+        self.client.user.require(Permission::Publish)?;
+        let call = call.map_err(|refusal| shared.refuse(refusal))?;
+        if !std::mem::replace(&mut self.introduced, true) {
+            shared.introduce_feed().await;
+        }
+        if let Some((producer, _)) = call.produced {
+            shared
+                .until(|core| core.claim(feed, producer, shared.now()))
+                .await
+                .map_err(|refusal| shared.refuse(refusal))?;
+        }
+        let published =
+            shared.with_core(|core| core.gather(feed, shared.now()).publish(call, |table| may_publish[table]));
+        published.map_err(|refusal| shared.refuse(refusal))
+    }
+
+    /// Evaluates q, then publishes and subscribes as it asked.
+    async fn run(&mut self, kind: MessageKind, request: Bytes) -> Result<Answer> {
+        let date = self.shared.with_core(|core| core.date(self.shared.now()));
+        let host = TickHost::new(&self.shared.desk, &self.client, View { date, log: None });
+        let (answer, host) = evaluate(&mut self.client, &mut self.session, kind, request, |_| host).await?;
+        let (added, published) = (host.subscribed.into_inner(), host.published.into_inner());
+        if !added.0.is_empty() {
+            let ends = match self.shared.calls.ends().await {
+                Ok(ends) => ends,
+                Err(reason) => return Ok(Err(reason)),
+            };
+            self.subscription.catch_up(&ends, &mut self.client.outbox).await?;
+            self.subscription.extend(added, &ends);
+        }
+        for call in published.iter().filter_map(|call| Publication::recognise(call)) {
+            if let Err(reason) = self.publish(call).await {
+                return Ok(Err(reason));
+            }
+        }
+        Ok(answer)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.shared.with_core(|core| core.close(&mut self.feed));
+    }
+}
+
+impl Shared {
+    fn refuse(&self, refusal: Refusal) -> String {
+        self.rejected_batches.with_label_values(&[refusal.reason()]).inc();
+        refusal.to_string()
+    }
+}
+
+/// The `""` or `::` that feeds send to be acknowledged; and what some clients send when a push surprises them.
+fn asks_nothing(kind: MessageKind, body: &[u8]) -> bool {
+    kind == MessageKind::Response
+        || matches!(
+            (kind, Reader::new(body).shape()),
+            (_, Ok(Shape::Vector(Kind::Char, _, 0) | Shape::Primitive(101, 0)))
+                | (MessageKind::Async, Ok(Shape::Signal))
+        )
+}

@@ -1,0 +1,168 @@
+//! The `.u` namespace.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tickstack_core::{Filter, Schema, Syms, TableSchema};
+use tickstack_kdb::ipc::encode;
+use tickstack_kdb::{Atom, Date, Symbol, Table, Value};
+use tickstack_q::{Error, Host};
+use tickstack_server::{Client, Node, User};
+use tickstack_spec::{Permission, Role};
+
+use crate::evaluate::clock_and_user;
+use crate::lock;
+
+const VARIABLES: [&str; 6] = ["t", "w", "d", "i", "j", "L"];
+
+/// What a role's clients share.
+pub struct Desk {
+    pub node: Arc<Node>,
+    pub schema: Arc<Schema>,
+    /// By handle.
+    pub(super) filters: Mutex<BTreeMap<i32, Filter>>,
+}
+
+impl Desk {
+    pub fn new(node: &Arc<Node>) -> Arc<Desk> {
+        let schema = Arc::new(Schema::new(&node.settings().config.tables));
+        Arc::new(Desk { node: node.clone(), schema, filters: Mutex::default() })
+    }
+}
+
+/// The role as of one request.
+pub struct View {
+    pub date: Date,
+    /// A count of messages, and the log's handle. A router has no log.
+    pub log: Option<(u64, Symbol)>,
+}
+
+/// Evaluation only notes what was asked for. The caller carries it out before it replies.
+pub struct TickHost {
+    node: Arc<Node>,
+    user: User,
+    handle: i32,
+    desk: Arc<Desk>,
+    view: View,
+    /// The tables subscribed to.
+    pub subscribed: RefCell<Filter>,
+    /// Each call that publishes, serialised as a feed would send it.
+    pub published: RefCell<Vec<Vec<u8>>>,
+}
+
+impl TickHost {
+    pub fn new(desk: &Arc<Desk>, client: &Client, view: View) -> TickHost {
+        let (node, desk, user, handle) = (desk.node.clone(), desk.clone(), client.user.clone(), client.handle);
+        TickHost { node, user, handle, desk, view, subscribed: RefCell::default(), published: RefCell::default() }
+    }
+
+    /// In the order that `tables` gives.
+    fn visible(&self) -> Vec<&TableSchema> {
+        let mut tables: Vec<_> =
+            self.desk.schema.tables().iter().filter(|table| self.user.may_use(&table.name)).collect();
+        tables.sort_by_key(|table| &table.name);
+        tables
+    }
+
+    fn find(&self, name: &[u8]) -> Option<Result<&TableSchema, Error>> {
+        let (_, table) = self.desk.schema.find(name)?;
+        Some(self.user.require_table(name).map(|()| table).map_err(Error::signal))
+    }
+
+    fn named(&self, table: &Value) -> Result<&TableSchema, Error> {
+        let name = table.as_symbol().ok_or_else(|| Error::new("type", "a table's name must be a symbol"))?;
+        self.find(name).unwrap_or_else(|| Err(Error::unknown(name)))
+    }
+
+    fn subscribe(&self, table: &Value, syms: &Value) -> Result<Value, Error> {
+        self.user.require(Permission::Subscribe).map_err(Error::signal)?;
+        let syms = Syms::from_value(syms).ok_or_else(|| Error::new("type", "expected ` for all, or symbols"))?;
+        let add = |table: &TableSchema| {
+            self.subscribed.borrow_mut().0.insert(table.name.clone(), syms.clone());
+            Value::list([Value::symbol(&table.name), table.empty().into()])
+        };
+        match table.as_symbol() {
+            Some(name) if name.is_empty() => Ok(Value::list(self.visible().into_iter().map(add))),
+            _ => self.named(table).map(add),
+        }
+    }
+
+    fn publish(&self, function: &[u8], args: &[Value]) -> Result<Value, Error> {
+        if self.node.settings().process.role != Role::Router {
+            return Err(Error::new("access", "publish to the router, which numbers rows and picks their shard"));
+        }
+        let call = Value::list([Value::symbol(function)].into_iter().chain(args.iter().cloned()));
+        tickstack_q::budget::reserve(tickstack_q::budget::size_in_bytes(&call), 1)?;
+        self.published.borrow_mut().push(encode(&call));
+        Ok(Value::NULL)
+    }
+
+    fn subscribers(&self) -> Result<Value, Error> {
+        let (filters, tables) = (lock(&self.desk.filters), self.visible());
+        let of = |table: &&TableSchema| {
+            let wanted = filters.iter().filter_map(|(&handle, filter)| Some((handle, filter.0.get(&table.name)?)));
+            Value::list(wanted.map(|(handle, syms)| Value::list([Atom::Int(handle).into(), syms.to_value()])))
+        };
+        Ok(Value::dict(Value::symbols(self.tables()), Value::list(tables.iter().map(of)))?)
+    }
+
+    fn in_namespace(&self, name: &[u8]) -> Option<Result<Value, Error>> {
+        Some(Ok(match (name, &self.view.log) {
+            (b"t", _) => Value::symbols(self.tables()),
+            (b"w", _) => return Some(self.subscribers()),
+            (b"d", _) => Atom::Date(self.view.date.0).into(),
+            (b"i" | b"j", log) => Value::long(log.as_ref().map_or(i64::MIN, |(messages, _)| *messages as i64)),
+            (b"L", log) => Value::symbol(log.as_ref().map_or(&[][..], |(_, path)| path)),
+            _ => return None,
+        }))
+    }
+
+    fn namespace(&self) -> Result<Value, Error> {
+        let values = VARIABLES.iter().filter_map(|name| self.in_namespace(name.as_bytes()));
+        let values = [Ok(Value::NULL)].into_iter().chain(values).collect::<Result<Vec<_>, _>>()?;
+        Ok(Value::dict(Value::symbols([""].into_iter().chain(VARIABLES)), Value::list(values))?)
+    }
+}
+
+impl Host for TickHost {
+    clock_and_user!();
+
+    fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
+        match name {
+            b".z.w" => Some(Ok(Atom::Int(self.handle).into())),
+            b".u" => Some(self.namespace()),
+            _ => self.in_namespace(name.strip_prefix(b".u.")?),
+        }
+    }
+
+    fn rank(&self, name: &[u8]) -> Option<usize> {
+        match name {
+            b".ts.schema" => Some(1),
+            b".u.sub" | b".u.upd" | b"upd" => Some(2),
+            b".ts.upd" => Some(4),
+            _ => None,
+        }
+    }
+
+    fn call(&self, name: &[u8], args: &[Value]) -> Result<Value, Error> {
+        match (name, args) {
+            (b".ts.schema", [table]) => Ok(self.named(table)?.empty().into()),
+            (b".u.sub", [table, syms]) => self.subscribe(table, syms),
+            _ => self.publish(name, args),
+        }
+    }
+
+    fn tables(&self) -> Vec<Symbol> {
+        self.visible().into_iter().map(|table| table.name.clone()).collect()
+    }
+
+    /// As on a stock tickerplant, the tables are there and empty.
+    fn schema(&self, name: &[u8]) -> Option<Result<Table, Error>> {
+        Some(self.find(name)?.map(TableSchema::empty))
+    }
+
+    fn table(&self, name: &[u8]) -> Result<Table, Error> {
+        self.schema(name).unwrap_or_else(|| Err(Error::unknown(name)))
+    }
+}

@@ -1,0 +1,7 @@
+//! `.u.sub` and the rest of a tickerplant's q, on both the router and the tickerplants.
+
+mod host;
+mod subscription;
+
+pub use host::{Desk, TickHost, View};
+pub use subscription::{Source, Subscription};

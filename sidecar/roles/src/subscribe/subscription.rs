@@ -1,0 +1,134 @@
+//! One client's subscription: a stream from each shard, merged.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use anyhow::{Context, Result, bail};
+use tickstack_core::wire::Event;
+use tickstack_core::{Filter, Merge, Offset};
+use tickstack_kdb::ipc::{MessageKind, put_message};
+use tickstack_kdb::{Atom, Value};
+use tickstack_server::limits::MAX_UNSENT_BYTES;
+use tickstack_server::{Client, Outbox};
+
+use super::Desk;
+use crate::follow::{Step, Stream};
+use crate::lock;
+
+/// Where subscribers' rows come from.
+pub trait Source: Send + Sync {
+    /// How many streams a subscriber needs now. It never falls.
+    fn shards(&self) -> usize;
+    fn stream(&self, shard: usize, from: Option<Offset>, filter: Filter) -> Stream;
+}
+
+pub struct Subscription {
+    desk: Arc<Desk>,
+    source: Arc<dyn Source>,
+    handle: i32,
+    filter: Filter,
+    /// `None` until the client subscribes.
+    merge: Option<Merge>,
+    streams: Vec<Stream>,
+    /// The stream to try first, which goes round so that none is starved.
+    turn: usize,
+}
+
+impl Subscription {
+    pub fn new(desk: Arc<Desk>, source: Arc<dyn Source>, handle: i32) -> Subscription {
+        Subscription { desk, source, handle, filter: Filter::default(), merge: None, streams: Vec::new(), turn: 0 }
+    }
+
+    /// Sends the client its rows until it has sent a request. False once it has gone.
+    pub async fn push_until_request(&mut self, client: &mut Client) -> Result<bool> {
+        loop {
+            let unsent = client.outbox.unsent();
+            tokio::select! {
+                biased;
+                flushed = client.outbox.flush(), if unsent > 0 => flushed?,
+                open = client.inbox.fill(), if unsent < MAX_UNSENT_BYTES => return Ok(open?),
+                (shard, step) = self.next(), if unsent == 0 => self.deliver(shard, step, &mut client.outbox)?,
+            }
+        }
+    }
+
+    /// Queues what has already come, so that a client that never pauses its requests still gets its rows.
+    pub fn push_ready(&mut self, outbox: &mut Outbox) -> Result<()> {
+        use futures::FutureExt;
+        while self.merge.is_some()
+            && outbox.unsent() < MAX_UNSENT_BYTES / 2
+            && let Some((shard, step)) = self.next().now_or_never()
+        {
+            self.deliver(shard, step, outbox)?;
+        }
+        Ok(())
+    }
+
+    /// Delivers at least the rows before `ends`, and returns the first shard's place.
+    pub async fn catch_up(&mut self, ends: &[Offset], outbox: &mut Outbox) -> Result<Offset> {
+        while self.merge.as_ref().is_some_and(|merge| !merge.has_reached(ends)) {
+            outbox.flush().await?;
+            let (shard, step) = self.next().await;
+            self.deliver(shard, step, outbox)?;
+        }
+        Ok(self.merge.as_ref().and_then(|merge| merge.offsets()[0]).unwrap_or(ends[0]))
+    }
+
+    /// Adds tables or replaces their symbols, from `ends` on or from where an earlier subscription has been delivered.
+    pub fn extend(&mut self, added: Filter, ends: &[Offset]) {
+        self.filter.0.extend(added.0);
+        self.merge.get_or_insert_with(|| Merge::new(ends));
+        self.streams.clear();
+        lock(&self.desk.filters).insert(self.handle, self.filter.clone());
+    }
+
+    async fn next(&mut self) -> (usize, Option<Step>) {
+        let Some(merge) = &mut self.merge else { return std::future::pending().await };
+        let mut settings = self.desk.node.watch_settings();
+        loop {
+            (merge.offsets().len()..self.source.shards()).for_each(|_| merge.add_shard());
+            for (shard, &from) in merge.offsets().iter().enumerate().skip(self.streams.len()) {
+                self.streams.push(self.source.stream(shard, from, self.filter.clone()));
+            }
+            let any = poll_fn(|context| {
+                for _ in 0..self.streams.len() {
+                    self.turn = (self.turn + 1) % self.streams.len();
+                    if merge.may_read(self.turn)
+                        && let Poll::Ready(step) = self.streams[self.turn].steps.poll_recv(context)
+                    {
+                        return Poll::Ready((self.turn, step));
+                    }
+                }
+                Poll::Pending
+            });
+            tokio::select! {
+                next = any => return next,
+                _ = settings.changed() => {}
+            }
+        }
+    }
+
+    fn deliver(&mut self, shard: usize, step: Option<Step>, outbox: &mut Outbox) -> Result<()> {
+        let (Ok(body), Some(merge)) = (step.context("the subscription's log cannot be read")?, &mut self.merge) else {
+            return Ok(());
+        };
+        let event = Event::read(&body)?;
+        match event {
+            Event::Start { afresh: true, .. } => bail!("a tickerplant lost rows that this subscriber had been sent"),
+            Event::Pushes { frames, .. } => outbox.put_plain(frames),
+            _ => {}
+        }
+        if let Some(ended) = merge.advance(shard, event.advance(merge.offsets()[shard])) {
+            let end = Value::list([Value::symbol(".u.end"), Atom::Date(ended.0).into()]);
+            put_message(outbox.buffer(), MessageKind::Async, &end)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        lock(&self.desk.filters).remove(&self.handle);
+    }
+}

@@ -1,0 +1,152 @@
+//! The tickerplant role.
+
+mod peer;
+mod subscriber;
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use prometheus::{Histogram, HistogramOpts, exponential_buckets};
+use tickstack_core::tickerplant::{Cursor, Tickerplant};
+use tickstack_core::wire::End;
+use tickstack_server::{Client, Node, Progress, accept};
+use tickstack_store::Directory;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+use tracing::{error, info, warn};
+
+use crate::lock;
+use crate::subscribe::Desk;
+
+/// How long rows that nobody waits for may stay unsynced. Longer means fewer syncs.
+const LAZY_SYNC: Duration = Duration::from_millis(50);
+/// A cursor within this many bytes of side file of the end reads what was just written, which cannot block.
+const HOT_BYTES: u64 = 64 << 10;
+
+struct Shared {
+    desk: Arc<Desk>,
+    folder: PathBuf,
+    core: Mutex<Tickerplant>,
+    end: watch::Sender<End>,
+    /// Signalled after each sync.
+    synced: watch::Sender<()>,
+    /// A client waits for the next sync.
+    urgent: Notify,
+}
+
+pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
+    let shared = tokio::select! {
+        opened = open(node, folder) => Arc::new(opened?),
+        () = node.stopping() => return Ok(()),
+    };
+    shared.announce();
+    node.set_waiting_for(None);
+
+    let for_clients = shared.clone();
+    let serve_client = move |client: Client| {
+        let shared = for_clients.clone();
+        async move {
+            if client.user.internal {
+                peer::serve(shared, client).await
+            } else {
+                subscriber::serve(shared, client).await
+            }
+        }
+    };
+    tokio::select! {
+        accepted = accept(node, serve_client) => accepted?,
+        synced = keep_syncing(&shared) => synced?,
+        () = roll_by_clock(&shared) => {}
+    }
+    lock(&shared.core).begin_sync().map(|job| job.run()).transpose()?;
+    Ok(())
+}
+
+async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
+    let context = || format!("the log folder {}", folder.display());
+    let directory = loop {
+        match Directory::lock(folder).with_context(context)? {
+            Some(directory) => break directory,
+            None => node.set_waiting_for(Some(format!("another tickerplant to let go of {}", context()))),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    node.set_waiting_for(Some("its log to be checked".into()));
+    let (folder, now, durability) = (directory.path().to_owned(), node.clock.now(), node.settings().config.durability);
+    let (today, _) = node.clock.trading_date(now);
+    let opened = spawn_blocking(move || Tickerplant::open(Arc::new(directory), durability, today, now.max(0) as u64));
+    let (core, recovered) = opened.await?.with_context(context)?;
+
+    if recovered.cut_bytes > 0 {
+        warn!("cut {} torn bytes, which had not been synced, off the end of the log", recovered.cut_bytes);
+    }
+    let end = core.end();
+    info!("opened the log of {} at message {}", end.offset.position.date, end.offset.position.messages);
+    let (end, synced) = (watch::Sender::new(end), watch::Sender::new(()));
+    Ok(Shared { desk: Desk::new(node), folder, core: Mutex::new(core), end, synced, urgent: Notify::new() })
+}
+
+impl Shared {
+    /// Tells followers and the sync loop of what has been written.
+    fn announce(&self) {
+        let end = lock(&self.core).end();
+        let position = end.offset.position;
+        self.desk.node.set_progress(Progress { position: Some((position.date, position.messages)), rows: None });
+        self.end.send_if_modified(|announced| std::mem::replace(announced, end) != end);
+    }
+
+    /// Waits for the cursor's next event, and appends its frame to `out`.
+    async fn next_event(&self, mut cursor: Cursor, out: &mut Vec<u8>) -> Result<Cursor> {
+        let at = cursor.position();
+        let end = self.end.subscribe().wait_for(|end| end.offset.position > at).await?.offset.position;
+        if end.date == at.date && end.side - at.side <= HOT_BYTES {
+            cursor.put_event(out, end)?;
+            return Ok(cursor);
+        }
+        let mut moved = std::mem::take(out);
+        (cursor, *out) = spawn_blocking(move || cursor.put_event(&mut moved, end).map(|()| (cursor, moved))).await??;
+        Ok(cursor)
+    }
+}
+
+/// One sync at a time, covering all that was written before it began.
+async fn keep_syncing(shared: &Shared) -> Result<()> {
+    let options = HistogramOpts::new("log_sync_seconds", "Time to sync the log and its side file");
+    let times =
+        shared.desk.node.register(Histogram::with_opts(options.buckets(exponential_buckets(1e-4, 2.0, 16)?)))?;
+    let mut end = shared.end.subscribe();
+    loop {
+        _ = tokio::time::timeout(LAZY_SYNC, shared.urgent.notified()).await;
+        end.mark_unchanged();
+        let job = lock(&shared.core).begin_sync();
+        if let Some(job) = job {
+            let _timer = times.start_timer();
+            let through = spawn_blocking(move || job.run().unwrap_or_else(|error| halt(error))).await?;
+            lock(&shared.core).finish_sync(through);
+        }
+        shared.synced.send_replace(());
+        end.changed().await?;
+    }
+}
+
+async fn roll_by_clock(shared: &Shared) {
+    // The clock may be set while this sleeps.
+    const LONGEST_SLEEP: i64 = 1_000_000_000;
+    let clock = &shared.desk.node.clock;
+    loop {
+        let now = clock.now();
+        let (date, ends_at) = clock.trading_date(now);
+        lock(&shared.core).advance_to(date).unwrap_or_else(|error| halt(error));
+        shared.announce();
+        tokio::time::sleep(Duration::from_nanos(ends_at.saturating_sub(now).clamp(1, LONGEST_SLEEP) as u64)).await;
+    }
+}
+
+/// After a failed write or sync nothing more may be confirmed. Routers keep what was not, and recovery starts clean.
+fn halt(error: impl Display) -> ! {
+    error!("stopping, because the log cannot be trusted: {error}");
+    std::process::exit(1)
+}

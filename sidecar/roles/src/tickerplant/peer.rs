@@ -1,0 +1,88 @@
+//! A tickerplant's side of its connections from other roles.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tickstack_core::tickerplant::{Link, TickerplantError};
+use tickstack_core::wire::{Request, Write};
+use tickstack_core::{Filter, Offset};
+use tickstack_kdb::ipc::put_error;
+use tickstack_server::Client;
+
+use super::{Shared, halt};
+use crate::lock;
+
+pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
+    let served = answer(&shared, &mut client).await;
+    if let Err(error) = &served {
+        // So that the peer can show the cause in its own status.
+        put_error(client.outbox.buffer(), &error.to_string());
+        _ = client.outbox.flush().await;
+    }
+    served
+}
+
+async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
+    while client.inbox.fill().await? {
+        let Some(frame) = client.inbox.next_frame() else { continue };
+        match Request::read(&frame.body?)? {
+            Request::End => shared.end.borrow().put_frame(client.outbox.buffer()),
+            Request::Write => return take_writes(shared, client).await,
+            Request::Follow { from, filter } => return stream(shared, client, from, filter).await,
+            Request::Query { .. } => bail!("a tickerplant answers no queries"),
+        }
+        client.outbox.flush().await?;
+    }
+    Ok(())
+}
+
+async fn take_writes(shared: &Shared, client: &mut Client) -> Result<()> {
+    let (mut link, mut synced) = (Link::default(), shared.synced.subscribe());
+    shared.end.borrow().put_frame(client.outbox.buffer());
+    loop {
+        client.outbox.flush().await?;
+        tokio::select! {
+            _ = synced.changed() => {}
+            open = client.inbox.fill() => {
+                if !open? {
+                    return Ok(());
+                }
+                let logged = log_frames(shared, client, &mut link);
+                shared.announce();
+                logged?;
+                // Followers read these bytes best while they are still in the processor's cache.
+                tokio::task::yield_now().await;
+            }
+        }
+        lock(&shared.core).put_receipts(&mut link, client.outbox.buffer());
+    }
+}
+
+fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<()> {
+    while let Some(frame) = client.inbox.next_frame() {
+        let body = frame.body?;
+        let write = Write::read(&body)?;
+        if write.urgent {
+            shared.urgent.notify_one();
+        }
+        match lock(&shared.core).receive(link, write) {
+            Err(TickerplantError::Store(error)) => halt(error),
+            received => received?,
+        }
+    }
+    Ok(())
+}
+
+async fn stream(shared: &Shared, client: &mut Client, from: Option<Offset>, filter: Option<Filter>) -> Result<()> {
+    let (mut cursor, start) =
+        lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema.clone())))?;
+    start.put_frame(client.outbox.buffer());
+    loop {
+        client.outbox.flush().await?;
+        tokio::select! {
+            biased;
+            moved = shared.next_event(cursor, client.outbox.buffer()) => cursor = moved?,
+            () = client.inbox.closed() => return Ok(()),
+        }
+    }
+}

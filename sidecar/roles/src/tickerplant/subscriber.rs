@@ -1,0 +1,81 @@
+//! A tickerplant's outside clients.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use tickstack_core::{Filter, Offset};
+use tickstack_kdb::Symbol;
+use tickstack_kdb::ipc::HEADER_BYTES;
+use tickstack_q::Session;
+use tickstack_server::Client;
+use tickstack_store::log_name;
+use tokio::sync::mpsc::Sender;
+
+use super::Shared;
+use crate::evaluate::{evaluate, reply};
+use crate::follow::{Step, Stream};
+use crate::lock;
+use crate::subscribe::{Source, Subscription, TickHost, View};
+
+pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
+    let mut subscription = Subscription::new(shared.desk.clone(), Arc::new(OwnLog(shared.clone())), client.handle);
+    let mut session = Session::default();
+    while subscription.push_until_request(&mut client).await? {
+        let Some(frame) = client.inbox.next_frame() else { continue };
+        let answer = match frame.body {
+            Err(error) => Err(error.to_string()),
+            Ok(request) => {
+                // `.u.i` and a subscription made in the same request must name one place, so that replaying the log
+                // meets the live rows exactly.
+                let end = shared.end.borrow().offset;
+                let at = subscription.catch_up(&[end], &mut client.outbox).await?;
+                let host = TickHost::new(&shared.desk, &client, view(&shared, at));
+                let (answer, host) = evaluate(&mut client, &mut session, frame.kind, request, |_| host).await?;
+                let added = host.subscribed.into_inner();
+                if !added.0.is_empty() {
+                    subscription.extend(added, &[at]);
+                }
+                answer
+            }
+        };
+        reply(&mut client.outbox, frame.kind, answer);
+    }
+    Ok(client.outbox.flush().await?)
+}
+
+fn view(shared: &Shared, Offset { position, .. }: Offset) -> View {
+    let path = shared.folder.join(log_name(position.date));
+    View {
+        date: position.date,
+        log: Some((position.messages, Symbol::new([b":", path.as_os_str().as_bytes()].concat()))),
+    }
+}
+
+struct OwnLog(Arc<Shared>);
+
+impl Source for OwnLog {
+    fn shards(&self) -> usize {
+        1
+    }
+
+    fn stream(&self, _: usize, from: Option<Offset>, filter: Filter) -> Stream {
+        let shared = self.0.clone();
+        Stream::spawn(async move |steps| {
+            if let Err(error) = read(&shared, from, filter, steps).await {
+                tracing::warn!("cannot read the log for a subscriber: {error:#}");
+            }
+        })
+    }
+}
+
+async fn read(shared: &Shared, from: Option<Offset>, filter: Filter, steps: Sender<Step>) -> Result<()> {
+    let (mut cursor, _) = lock(&shared.core).follow(from, Some((filter, shared.desk.schema.clone())))?;
+    while let Ok(slot) = steps.reserve().await {
+        let mut frame = Vec::new();
+        cursor = shared.next_event(cursor, &mut frame).await?;
+        slot.send(Ok(Bytes::from(frame).slice(HEADER_BYTES..)));
+    }
+    Ok(())
+}

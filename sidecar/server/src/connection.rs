@@ -1,0 +1,202 @@
+//! The two directions of a kdb+ IPC socket. Their futures can be dropped at any point without losing a byte.
+
+use std::borrow::Cow;
+use std::io::{self, ErrorKind, IoSlice};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use socket2::{SockRef, TcpKeepalive};
+use tickstack_kdb::ipc::{FrameError, HEADER_BYTES, Header, MessageKind, compress_like_kdb};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+/// Reads start small, so that a quiet connection costs little, and grow while they come back full.
+const FIRST_READ_BYTES: usize = 4 << 10;
+const LARGEST_READ_BYTES: usize = 256 << 10;
+/// A buffer that one large message grew beyond this is not kept.
+const KEPT_BYTES: usize = 4 << 20;
+
+pub struct Frame {
+    pub kind: MessageKind,
+    /// A plain, little-endian value. After an error here the connection can still be used.
+    pub body: Result<Bytes, FrameError>,
+}
+
+/// `limit` bounds a frame that is received.
+pub(crate) fn split(socket: TcpStream, limit: usize) -> io::Result<(Inbox, Outbox)> {
+    socket.set_nodelay(true)?;
+    // A peer whose machine has gone never closes its end.
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(3));
+    SockRef::from(&socket).set_tcp_keepalive(&keepalive.with_retries(5))?;
+    let (reader, writer) = socket.into_split();
+    let inbox = Inbox { socket: reader, buffer: BytesMut::new(), read_bytes: FIRST_READ_BYTES, limit, discard: 0 };
+    Ok((inbox, Outbox { socket: writer, buffer: Vec::new(), written: 0, compresses: false }))
+}
+
+pub struct Inbox {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+    read_bytes: usize,
+    pub(crate) limit: usize,
+    /// What is still to come of a frame that was too long.
+    discard: usize,
+}
+
+impl Inbox {
+    /// Waits until [`Inbox::next_frame`] has something to give. False once the peer has closed.
+    pub async fn fill(&mut self) -> io::Result<bool> {
+        loop {
+            let missing = match self.header()? {
+                Some(header) if header.len > self.limit || header.len <= self.buffer.len() => return Ok(true),
+                Some(header) => header.len - self.buffer.len(),
+                None => 0,
+            };
+            // Room follows the bytes that have come, not the length that was claimed.
+            if !self.read(missing.min(self.buffer.len())).await? {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// A frame that has already arrived.
+    #[inline]
+    pub fn next_frame(&mut self) -> Option<Frame> {
+        // A bad header is left for `fill` to report, so that the frames before it are served.
+        let header = self.header().ok()??;
+        if header.len > self.limit {
+            self.discard = header.len;
+            self.drop_discarded();
+            return Some(Frame {
+                kind: header.kind,
+                body: Err(FrameError::TooLong { bytes: header.len, limit: self.limit }),
+            });
+        }
+        if header.len > self.buffer.len() {
+            return None;
+        }
+        self.buffer.advance(HEADER_BYTES);
+        let sent = self.buffer.split_to(header.len - HEADER_BYTES).freeze();
+        if sent.len() > KEPT_BYTES {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        let body = match header.body(&sent, self.limit) {
+            Ok(Cow::Borrowed(_)) => Ok(sent),
+            Ok(Cow::Owned(plain)) => Ok(plain.into()),
+            Err(error) => Err(error),
+        };
+        Some(Frame { kind: header.kind, body })
+    }
+
+    /// Returns once the peer has gone. What it sends meanwhile is kept, up to a bound.
+    pub async fn closed(&mut self) {
+        while self.buffer.len() < KEPT_BYTES {
+            if !self.read(0).await.unwrap_or(false) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// The bytes before a NUL, which must come within `limit`.
+    pub(crate) async fn read_until_nul(&mut self, limit: usize) -> io::Result<Bytes> {
+        loop {
+            if let Some(len) = self.buffer.iter().take(limit).position(|&byte| byte == 0) {
+                return Ok(self.buffer.split_to(len + 1).freeze().slice(..len));
+            } else if self.buffer.len() >= limit {
+                return Err(io::Error::new(ErrorKind::InvalidData, format!("the login is over {limit} bytes")));
+            } else if !self.read(0).await? {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
+    #[inline]
+    fn header(&self) -> io::Result<Option<Header>> {
+        let header = self.buffer.first_chunk().map(|&bytes| Header::parse(bytes)).transpose();
+        header.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+    }
+
+    async fn read(&mut self, wanted: usize) -> io::Result<bool> {
+        self.buffer.reserve(wanted.max(self.read_bytes));
+        let count = self.socket.read_buf(&mut self.buffer).await?;
+        if count >= self.read_bytes {
+            self.read_bytes = (self.read_bytes * 2).min(LARGEST_READ_BYTES);
+        }
+        self.drop_discarded();
+        Ok(count > 0)
+    }
+
+    fn drop_discarded(&mut self) {
+        let count = self.discard.min(self.buffer.len());
+        self.buffer.advance(count);
+        self.discard -= count;
+    }
+}
+
+pub struct Outbox {
+    socket: OwnedWriteHalf,
+    buffer: Vec<u8>,
+    written: usize,
+    pub(crate) compresses: bool,
+}
+
+impl Outbox {
+    /// Whether kdb+ would compress large messages to this peer.
+    pub fn compresses(&self) -> bool {
+        self.compresses
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.buffer.len() - self.written
+    }
+
+    /// Append whole frames to this.
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        if self.written > KEPT_BYTES && self.written >= self.unsent() {
+            self.buffer.drain(..std::mem::take(&mut self.written));
+        }
+        &mut self.buffer
+    }
+
+    /// Queues frames as they are.
+    pub fn put(&mut self, frames: Vec<u8>) {
+        if self.buffer.is_empty() { self.buffer = frames } else { self.buffer().extend_from_slice(&frames) }
+    }
+
+    /// Queues whole plain frames, compressing those that kdb+ would.
+    pub fn put_plain(&mut self, mut frames: &[u8]) {
+        while self.compresses
+            && let Some(Ok(header)) = frames.first_chunk().map(|&bytes| Header::parse(bytes))
+            && let Some(frame) = frames.split_off(..header.len)
+        {
+            let start = self.buffer().len();
+            self.buffer.extend_from_slice(frame);
+            compress_like_kdb(&mut self.buffer, start);
+        }
+        self.buffer().extend_from_slice(frames);
+    }
+
+    /// Sends all that is queued.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while self.unsent() > 0 {
+            self.written += self.socket.write(&self.buffer[self.written..]).await?;
+        }
+        self.written = 0;
+        self.buffer.clear();
+        self.buffer.shrink_to(KEPT_BYTES);
+        Ok(())
+    }
+
+    /// Sends frames without copying them. Unlike the rest, dropping this future spoils the connection.
+    pub async fn send_all(&mut self, frames: &[Bytes]) -> io::Result<()> {
+        self.flush().await?;
+        let mut slices: Vec<IoSlice> = frames.iter().map(|frame| IoSlice::new(frame)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let count = self.socket.write_vectored(rest).await?;
+            IoSlice::advance_slices(&mut rest, count);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! What a running role knows of itself and its stack.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use prometheus::Registry;
+use prometheus::core::Collector;
+use tickstack_kdb::Date;
+use tickstack_spec::Report;
+use tokio::sync::watch;
+
+use crate::{Clock, Settings};
+
+/// How far a role has got, for `tickstack status`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// A date, and a count of its log's messages.
+    pub position: Option<(Date, u64)>,
+    pub rows: Option<u64>,
+}
+
+pub struct Node {
+    pub clock: Clock,
+    settings: watch::Sender<Arc<Settings>>,
+    progress: watch::Sender<Progress>,
+    waiting_for: watch::Sender<Option<String>>,
+    stopping: watch::Sender<bool>,
+    pub(crate) metrics: Registry,
+}
+
+impl Node {
+    pub fn new(settings: Settings) -> Result<Arc<Node>> {
+        Ok(Arc::new(Node {
+            clock: Clock::new(&settings.config)?,
+            settings: watch::Sender::new(Arc::new(settings)),
+            progress: watch::Sender::default(),
+            waiting_for: watch::Sender::new(Some("start-up".into())),
+            stopping: watch::Sender::new(false),
+            metrics: Registry::new_custom(Some("tickstack".into()), None)?,
+        }))
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    pub fn watch_settings(&self) -> watch::Receiver<Arc<Settings>> {
+        self.settings.subscribe()
+    }
+
+    pub fn apply(&self, settings: Settings) {
+        self.settings.send_replace(Arc::new(settings));
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.progress.borrow()
+    }
+
+    pub fn set_progress(&self, progress: Progress) {
+        self.progress.send_replace(progress);
+    }
+
+    /// `None` makes the role ready.
+    pub fn set_waiting_for(&self, need: Option<String>) {
+        self.waiting_for.send_if_modified(|current| {
+            let changed = *current != need;
+            match &need {
+                Some(need) if changed => tracing::debug!("waiting for {need}"),
+                None if changed => tracing::info!("ready"),
+                _ => {}
+            }
+            *current = need;
+            changed
+        });
+    }
+
+    pub async fn ready(&self) {
+        _ = self.waiting_for.subscribe().wait_for(Option::is_none).await;
+    }
+
+    pub fn report(&self) -> Report {
+        let settings = self.settings();
+        Report {
+            name: settings.process.name.clone(),
+            waiting_for: if *self.stopping.borrow() {
+                Some("a restart".into())
+            } else {
+                self.waiting_for.borrow().clone()
+            },
+            config_revision: settings.config.revision,
+            secrets_revision: settings.secrets.revision,
+        }
+    }
+
+    pub fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    pub async fn stopping(&self) {
+        _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
+    }
+
+    /// Adds a metric to `/metrics`, where its name starts with `tickstack_`.
+    pub fn register<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> Result<M> {
+        let metric = metric?;
+        self.metrics.register(Box::new(metric.clone()))?;
+        Ok(metric)
+    }
+}
