@@ -203,7 +203,7 @@ pub enum Receipt {
     /// Every item sent on this connection, up to `sequence`, is dealt with for good.
     Confirmed { sequence: u64, date: Date },
     /// The producer is now held by `holder`: by `token` itself, unless a higher one came first.
-    Claimed { token: i64, holder: i64, marks: Marks },
+    Claimed { sequence: u64, token: i64, holder: i64, highest_arrival: i64, marks: Marks },
     /// Rows under `token` were dropped, because a higher one holds their producer.
     Fenced { token: i64 },
 }
@@ -216,10 +216,12 @@ impl Receipt {
                 out.extend_from_slice(&sequence.to_le_bytes());
                 out.extend_from_slice(&date.0.to_le_bytes());
             }
-            Receipt::Claimed { token, holder, marks } => {
+            Receipt::Claimed { sequence, token, holder, highest_arrival, marks } => {
                 out.push(2);
+                out.extend_from_slice(&sequence.to_le_bytes());
                 out.extend_from_slice(&token.to_le_bytes());
                 out.extend_from_slice(&holder.to_le_bytes());
+                out.extend_from_slice(&highest_arrival.to_le_bytes());
                 put_marks(out, marks);
             }
             Receipt::Fenced { token } => {
@@ -233,7 +235,13 @@ impl Receipt {
         let reader = &mut open_packet(body)?;
         Ok(match reader.fixed::<u8>()? {
             1 => Receipt::Confirmed { sequence: reader.fixed()?, date: Date(reader.fixed()?) },
-            2 => Receipt::Claimed { token: reader.fixed()?, holder: reader.fixed()?, marks: read_marks(reader)? },
+            2 => Receipt::Claimed {
+                sequence: reader.fixed()?,
+                token: reader.fixed()?,
+                holder: reader.fixed()?,
+                highest_arrival: reader.fixed()?,
+                marks: read_marks(reader)?,
+            },
             3 => Receipt::Fenced { token: reader.fixed()? },
             _ => return Err(UNKNOWN),
         })

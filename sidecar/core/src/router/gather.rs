@@ -32,7 +32,8 @@ pub(super) struct Scratch {
 impl Gather<'_> {
     /// Whether [`Router::claim`] has to finish before this call can be published.
     pub fn needs_claim(&self, call: &Publication) -> bool {
-        call.produced.is_some_and(|(producer, _)| !self.feed.tokens.contains_key(producer))
+        let is_answered = |token| self.router.productions[token].unanswered.is_empty();
+        call.produced.is_some_and(|(producer, _)| !self.feed.tokens.get(producer).is_some_and(is_answered))
     }
 
     /// Takes all of the call's rows or none. `allowed` says whether the feed may publish to a table, by its number.
@@ -66,7 +67,7 @@ impl Gather<'_> {
         let claim = Claim { producer, token: self.feed.tokens[producer] };
         let production = self.router.productions.get_mut(&claim.token).expect("a feed's tokens are live");
         checked.inspect_err(|_| production.note_refused(sequence))?;
-        if production.admit(sequence)? {
+        if production.admit(claim.token, sequence)? {
             // A message has one sequence number, so these rows share it with no others.
             self.end_runs(None);
             batches.iter().for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence))));

@@ -8,6 +8,7 @@ mod outbox;
 mod producer;
 mod refusal;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -19,7 +20,6 @@ pub use gather::Gather;
 use outbox::Outbox;
 use producer::{Fence, Production};
 pub use refusal::Refusal;
-use tickstack_kdb::log::side::Claim;
 use tickstack_kdb::{Date, Symbol};
 use tickstack_spec::Placement;
 
@@ -52,7 +52,7 @@ pub struct Router {
     date: Date,
     outboxes: Vec<Outbox>,
     /// By token.
-    productions: HashMap<i64, Production>,
+    productions: BTreeMap<i64, Production>,
     /// Rows by table, since [`Router::take_accepted`].
     accepted: Vec<u64>,
     scratch: gather::Scratch,
@@ -89,7 +89,7 @@ impl Router {
             last_arrival: 0,
             date: Date(i32::MIN),
             outboxes: (0..shards).map(|_| Outbox::new(sender)).collect(),
-            productions: HashMap::default(),
+            productions: BTreeMap::new(),
             scratch: gather::Scratch::default(),
         }
     }
@@ -98,6 +98,11 @@ impl Router {
     pub fn reshard(&mut self, shards: usize, placement: Placement) {
         self.outboxes.resize_with(shards.max(self.outboxes.len()), || Outbox::new(self.sender));
         self.placement = placement;
+        // A connection that was fenced before a shard existed must find that out before it sends rows there.
+        for (&token, production) in &mut self.productions {
+            production.send_claim(token, &mut self.outboxes);
+        }
+        self.seal(&mut Feed::default());
     }
 
     /// The latest date that the clock or any shard has shown.
@@ -123,7 +128,7 @@ impl Router {
     pub fn claim(&mut self, feed: &mut Feed, producer: &[u8], now: Now) -> Poll<Result<(), Refusal>> {
         if let Some(token) = feed.claiming {
             let production = &self.productions[&token];
-            if production.unanswered != 0 {
+            if !production.unanswered.is_empty() {
                 return Poll::Pending;
             }
             feed.claiming = None;
@@ -134,19 +139,18 @@ impl Router {
             // A router whose clock is ahead gave a higher token.
             self.last_arrival = self.last_arrival.max(production.holder);
             self.productions.remove(&token);
-        } else if feed.tokens.contains_key(producer) {
-            return Poll::Ready(Ok(()));
+        } else if let Some(token) = feed.tokens.get(producer) {
+            return if self.productions[token].unanswered.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending };
         } else if feed.tokens.len() == MAX_PRODUCERS_PER_FEED {
             return Poll::Ready(Err(Refusal::TooManyProducers(MAX_PRODUCERS_PER_FEED)));
         }
 
         self.date(now);
         let token = self.take_arrivals(now.clock, 1);
-        self.productions.insert(token, Production::new(Symbol::new(producer), token, self.outboxes.len()));
+        let production = self.productions.entry(token).or_insert(Production::new(Symbol::new(producer), token));
+        production.send_claim(token, &mut self.outboxes);
         feed.claiming = Some(token);
-        self.outboxes.iter_mut().for_each(|outbox| outbox.add_claim(Claim { producer, token }));
         self.seal(feed);
-        self.hurry(feed);
         Poll::Pending
     }
 
@@ -199,9 +203,11 @@ impl Router {
                 self.date = self.date.max(date);
                 self.outboxes[shard].confirm(sequence);
             }
-            Receipt::Claimed { token, holder, marks } => {
+            Receipt::Claimed { sequence, token, holder, highest_arrival, marks } => {
+                // The producer's older connection may have been on a router whose clock is ahead.
+                self.last_arrival = self.last_arrival.max(highest_arrival);
                 if let Some(production) = self.productions.get_mut(&token) {
-                    production.note_answer(shard, holder, marks);
+                    production.note_answer(shard, sequence, holder, marks);
                 }
             }
             Receipt::Fenced { token } => {

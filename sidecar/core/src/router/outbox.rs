@@ -97,9 +97,12 @@ impl Outbox {
         run.rows = 0;
     }
 
-    pub fn add_claim(&mut self, claim: Claim) {
+    /// Returns its sequence.
+    pub fn add_claim(&mut self, claim: Claim) -> u64 {
         let origin = self.begin_item();
         Write::put_claim(&mut self.items, origin, claim);
+        self.hurry();
+        origin.sequence
     }
 
     /// The size of the items not yet in a frame.

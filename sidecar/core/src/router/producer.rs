@@ -1,10 +1,11 @@
 //! One connection's hold on one `.ts.upd` producer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tickstack_kdb::Symbol;
+use tickstack_kdb::log::side::Claim;
 
-use super::Refusal;
+use super::{Outbox, Refusal};
 use crate::wire::Marks;
 
 /// How many refused sequence numbers are remembered.
@@ -12,8 +13,8 @@ const MAX_REFUSED: usize = 1024;
 
 pub(super) struct Production {
     pub name: Symbol,
-    /// The shards that have not answered the claim, a bit each.
-    pub unanswered: u64,
+    /// For each shard that has not answered the claim, the sequence that it was sent under.
+    pub unanswered: BTreeMap<usize, u64>,
     /// The highest token that a shard says holds the name.
     pub holder: i64,
     /// What every shard had logged when the claim reached it. The fence keeps older connections from adding to it.
@@ -32,17 +33,22 @@ pub(super) enum Fence {
 }
 
 impl Production {
-    pub fn new(name: Symbol, token: i64, shards: usize) -> Production {
-        let unanswered = u64::MAX >> (64 - shards);
-        let (marks, refused) = (Marks::default(), BTreeSet::new());
+    pub fn new(name: Symbol, token: i64) -> Production {
+        let (unanswered, marks, refused) = (BTreeMap::new(), Marks::default(), BTreeSet::new());
         Production { name, unanswered, holder: token, marks, fence: Fence::Open, highest: i64::MIN, refused }
     }
 
-    pub fn note_answer(&mut self, shard: usize, holder: i64, marks: Marks) {
-        if self.unanswered & (1 << shard) == 0 {
+    /// Sends the claim to every shard.
+    pub fn send_claim(&mut self, token: i64, outboxes: &mut [Outbox]) {
+        let claim = Claim { producer: &self.name, token };
+        self.unanswered = outboxes.iter_mut().map(|outbox| outbox.add_claim(claim)).enumerate().collect();
+    }
+
+    pub fn note_answer(&mut self, shard: usize, sequence: u64, holder: i64, marks: Marks) {
+        if self.unanswered.get(&shard) != Some(&sequence) {
             return;
         }
-        self.unanswered &= !(1 << shard);
+        self.unanswered.remove(&shard);
         self.holder = self.holder.max(holder);
         // A symbol that has moved has a mark on more than one shard.
         for (sym, sequence) in marks {
@@ -52,8 +58,8 @@ impl Production {
     }
 
     /// Whether a sound batch is new to this connection, rather than a repeat.
-    pub fn admit(&mut self, sequence: i64) -> Result<bool, Refusal> {
-        if self.fence != Fence::Open {
+    pub fn admit(&mut self, token: i64, sequence: i64) -> Result<bool, Refusal> {
+        if self.fence != Fence::Open || self.holder > token {
             Err(Refusal::Fenced(self.name.clone()))
         } else if sequence > self.highest {
             self.highest = sequence;

@@ -109,8 +109,10 @@ impl Tickerplant {
                     }
                     let producer = self.ledger.producer(claim.producer);
                     receipts.push(Receipt::Claimed {
+                        sequence: origin.sequence,
                         token: claim.token,
                         holder: producer.map_or(claim.token, |producer| producer.holder),
+                        highest_arrival: self.ledger.highest_arrival,
                         marks: producer.map(|producer| producer.marks.clone()).unwrap_or_default(),
                     });
                 }

@@ -80,9 +80,13 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
 /// Keeps a link to every shard, and the placement current.
 async fn follow_shard_map(shared: Arc<Shared>) {
     let mut settings = shared.desk.node.watch_settings();
+    let mut applied = None;
     loop {
         let config = &settings.borrow_and_update().clone().config;
-        lock(&shared.core).reshard(config.shards as usize, config.shard_map.placement());
+        let layout = Some((config.shards, config.shard_map.clone()));
+        if std::mem::replace(&mut applied, layout) != applied {
+            shared.with_core(|core| core.reshard(config.shards as usize, config.shard_map.placement()));
+        }
         shared.troubles.send_modify(|troubles| {
             for shard in troubles.len()..config.shards as usize {
                 troubles.push(Some("not yet dialled".into()));
