@@ -1,54 +1,25 @@
 //! A parser and evaluator for the pure part of q.
-#![allow(dead_code)]
+//!
+//! A [`Session`] runs requests against a [`Host`], which supplies stored tables and functions, within [`Limits`].
+//! Text is parsed by `syntax` and walked by `eval`, which reaches the pure functions of [`kernel`] through the tables
+//! in [`builtin`]. Queries become their functional form, which `sql` runs.
 
 pub mod budget;
+pub mod builtin;
+pub mod display;
 mod error;
+mod eval;
 mod host;
+pub mod kernel;
+mod session;
+pub mod sql;
+mod syntax;
 
 pub use budget::{Budget, Cancel, Limits, STACK_BYTES};
+pub use builtin::Keyword;
 pub use error::{Error, Result, fail};
+pub use eval::{Columns, Evaluator};
 pub use host::{Host, NoHost};
-use tickstack_kdb::Value;
-
-#[derive(Default)]
-pub struct Session {}
-impl Session {
-    pub fn run(&mut self, _: &Value, _: &dyn Host, _: &Limits, _: &Cancel) -> Result<Value> {
-        fail("nyi")
-    }
-}
-pub struct Query {}
-pub struct Evaluator<'a>(&'a ());
-impl Evaluator<'_> {
-    pub fn select(&mut self, _: &Value, _: &Query) -> Result<Value> {
-        fail("nyi")
-    }
-}
-mod kernel {
-    pub mod table {
-        pub fn enkey(_: usize, _: &tickstack_kdb::Table) -> crate::Result<tickstack_kdb::Value> {
-            crate::fail("nyi")
-        }
-    }
-}
-pub mod display {
-    use tickstack_kdb::{Atom, Value};
-    #[derive(Clone, Copy)]
-    pub struct Size {
-        pub rows: usize,
-        pub columns: usize,
-    }
-    impl Size {
-        pub const CONSOLE: Size = Size { rows: 25, columns: 80 };
-        pub const UNLIMITED: Size = Size { rows: usize::MAX, columns: usize::MAX };
-    }
-    pub fn console(value: &Value, _: Size) -> String {
-        format!("{value:?}\n")
-    }
-    pub fn line(value: &Value) -> String {
-        format!("{value:?}")
-    }
-    pub fn atom(atom: &Atom) -> String {
-        format!("{atom:?}")
-    }
-}
+pub use session::Session;
+pub use sql::Query;
+pub use syntax::Expression;

@@ -1,0 +1,90 @@
+//! What one connection keeps between requests.
+
+use tickstack_kdb::{Symbol, Value};
+
+use crate::budget::{self, Budget};
+use crate::display::{self, Size};
+use crate::eval::Globals;
+use crate::{Cancel, Evaluator, Host, Limits, Result, syntax};
+
+/// One connection's variables and settings. A clone shares their values.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) globals: Globals,
+    /// The namespace that `\d` chose, without its dot.
+    pub(crate) context: Symbol,
+    pub(crate) console: Size,
+    pub(crate) precision: usize,
+    pub(crate) random: fastrand::Rng,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        let (globals, context) = Default::default();
+        Session { globals, context, console: Size::CONSOLE, precision: 7, random: fastrand::Rng::new() }
+    }
+}
+
+impl Session {
+    /// Evaluates what an IPC client sends: q text, a symbol, or a list of a function and its arguments.
+    /// Call it on a thread with [`crate::STACK_BYTES`] of stack.
+    pub fn run(&mut self, request: &Value, host: &dyn Host, limits: &Limits, cancel: &Cancel) -> Result<Value> {
+        let result =
+            self.with_evaluator(host, Budget::start(limits, cancel), |evaluator| evaluator.request(request))?;
+        // A list can hold one vector many times at no cost, but a reply would hold it in full each time.
+        if matches!(result, Value::List(_)) && budget::size_in_bytes(&result) > limits.memory_bytes {
+            return Err(crate::Error::new(
+                "wsfull",
+                format!("the result is over the limit of {} bytes", limits.memory_bytes),
+            ));
+        }
+        Ok(result)
+    }
+
+    /// Runs a script as q loads one: a statement starts at the left margin and goes on over indented lines.
+    pub fn load(&mut self, script: &[u8], host: &dyn Host, limits: &Limits, cancel: &Cancel) -> Result<()> {
+        let (budget, context) = (Budget::start(limits, cancel), self.context.clone());
+        let outcome = syntax::statements(script).into_iter().try_for_each(|statement| {
+            let text = Value::string(&script[statement.clone()]);
+            self.with_evaluator(host, budget.clone(), |evaluator| evaluator.request(&text)).map(drop).map_err(|error| {
+                let position = statement.start + error.position().unwrap_or(0);
+                error.without_position().at(position)
+            })
+        });
+        self.context = context;
+        outcome
+    }
+
+    /// Gives `work` an evaluator on this thread, under a budget whose clock may already be running.
+    pub fn with_evaluator<T>(
+        &mut self,
+        host: &dyn Host,
+        budget: Budget,
+        work: impl FnOnce(&mut Evaluator) -> Result<T>,
+    ) -> Result<T> {
+        budget.check()?;
+        let outer_precision = display::precision();
+        display::set_precision(self.precision);
+        let result = budget.enforce(self.globals.bytes(), || work(&mut Evaluator::new(self, host, budget.clone())));
+        display::set_precision(outer_precision);
+        result
+    }
+
+    /// A global by its full name, such as `a` or `.n.a`.
+    pub fn get(&self, name: &[u8]) -> Option<&Value> {
+        self.globals.get(name)
+    }
+
+    pub fn set(&mut self, name: &[u8], value: Value) {
+        self.globals.set(name, value);
+    }
+
+    /// What the console would print, at the size and precision that `\c` and `\P` set.
+    pub fn console(&self, value: &Value) -> String {
+        let outer_precision = display::precision();
+        display::set_precision(self.precision);
+        let text = display::console(value, self.console);
+        display::set_precision(outer_precision);
+        text
+    }
+}
