@@ -155,10 +155,6 @@ def test_bad_arguments_say_what_to_do(untouched, log, tmp_path):
     assert untouched.query("count trade") == 0
 
 
-def test_the_gateway_is_not_a_router(untouched, log):
-    assert "router" in fails("feed", "--to", untouched.gateway, log(ONE))
-
-
 def test_a_user_who_may_not_publish_is_told(launch, log):
     stack, analyst = launch.stack(manifest(users=True)), f"analyst:{PASSWORDS['analyst']}"
     for source in [log(ONE), "--simulate"]:

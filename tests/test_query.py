@@ -164,10 +164,10 @@ def test_subscribe_prints_the_chosen_symbols_under_one_header(launch, stack):
 
     assert [subscriber.wait() for subscriber in subscribers.values()] == [0, 0, 0]
     assert subscribers["q"].stdout.splitlines() == [
-        "time                          sym  price size",
-        "---------------------------------------------",
-        "2000.01.01D00:00:00.000000001 AAPL 1.5   10",
-        "2000.01.01D00:00:00.000000003 XOM  2.5",
+        "time                          sym     price   size",
+        "-----------------------------------------------------",
+        "2000.01.01D00:00:00.000000001 AAPL    1.5     10",
+        "2000.01.01D00:00:00.000000003 XOM     2.5",
     ]
     assert subscribers["csv"].stdout.splitlines() == [
         "time,sym,price,size",
@@ -185,7 +185,15 @@ def test_subscribe_fails_when_the_stack_goes(launch, stack):
 
 
 def test_subscribe_names_an_unknown_table(filled):
-    assert "cannot subscribe to news" in fails("subscribe", "--to", filled.router, "news")
+    assert "has no table news" in fails("subscribe", "--to", filled.router, "news")
+
+
+def test_the_wrong_port_is_explained(filled):
+    http = f"{HOST}:{filled.processes()['gateway-0']['httpPort']}"
+    assert "does not speak kdb+ IPC" in fails("query", "--to", http, "1")
+    assert "needs the gateway" in fails("status", "--to", filled.router)
+    assert "needs a router or tickerplant" in fails("subscribe", "--to", filled.gateway, "trade")
+    assert "needs the router" in fails("feed", "--to", filled.gateway, "--simulate")
 
 
 def status(stack):

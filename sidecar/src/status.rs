@@ -21,12 +21,12 @@ pub struct Args {
 pub fn run(Args { to, output }: Args) -> Result<()> {
     let target = Target::new(to.as_deref(), GATEWAY_PORT)?;
     let processes = target.connect()?.query(".ts.processes").map_err(|error| target.failure(error));
-    let processes = processes.context("status comes from the gateway, for a user who may query")?;
+    let processes = processes.context("status needs the gateway, and a user who may query")?;
     if output != Format::Q {
         return output.print(&processes);
     }
     let summary = processes.as_table().and_then(summary).with_context(|| format!("{target} is not a gateway"))?;
-    Rows::new(output).print(&summary)
+    Rows::new(output, 0).print(&summary)
 }
 
 fn summary(processes: &Table) -> Option<Table> {

@@ -1,10 +1,14 @@
 //! `tickstack subscribe`: prints a table's rows as they arrive.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use tickstack_kdb::ipc::ClientError;
 use tickstack_kdb::{Table, Value};
 
 use crate::output::{Format, Rows};
 use crate::target::{ROUTER_PORT, Target};
+
+/// Fits most symbols and numbers, so that columns seldom have to widen under their header.
+const COLUMN_WIDTH: usize = 7;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,15 +32,18 @@ pub fn run(Args { to, output, rows, table, syms }: Args) -> Result<()> {
     let target = Target::new(to.as_deref(), ROUTER_PORT)?;
     let mut client = target.connect()?;
     let filter = if syms.is_empty() { Value::symbol("") } else { Value::symbols(&syms) };
-    client
-        .call(&Value::list([Value::symbol(".u.sub"), Value::symbol(&table), filter]))
-        .map_err(|error| target.failure(error))
-        .with_context(|| {
-            format!("cannot subscribe to {table} (`tickstack query --to {target} .u.t` lists the tables)")
-        })?;
+    match client.call(&Value::list([Value::symbol(".u.sub"), Value::symbol(&table), filter])) {
+        // As in kdb+ tick, the error is just the name.
+        Err(ClientError::Signal(name)) if name == table => {
+            bail!("{target} has no table {table}: `tickstack query --to {target} .u.t` lists those it has")
+        }
+        reply => reply
+            .map_err(|error| target.failure(error))
+            .context("subscribing needs a router or tickerplant, and a user who may subscribe")?,
+    };
     note!("subscribed to {table} on {target}");
 
-    let (mut printer, mut wanted) = (Rows::new(output), rows.unwrap_or(usize::MAX));
+    let (mut printer, mut wanted) = (Rows::new(output, COLUMN_WIDTH), rows.unwrap_or(usize::MAX));
     while wanted > 0 {
         let message = client.receive().map_err(|error| target.failure(error))?;
         if let Some(batch) = batch(&message) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow};
-use tickstack_kdb::ipc::{Client, ClientError};
+use tickstack_kdb::ipc::{Client, ClientError, FrameError};
 
 pub const ROUTER_PORT: u16 = 5010;
 pub const GATEWAY_PORT: u16 = 5011;
@@ -66,6 +66,7 @@ impl Target {
     pub fn failure(&self, error: ClientError) -> anyhow::Error {
         match error {
             ClientError::Signal(text) => anyhow!("{self} answered: {text}"),
+            ClientError::Frame(FrameError::BadHeader(_)) => anyhow!("{self} does not speak kdb+ IPC: check the port"),
             error => anyhow!("lost the connection to {self}: {error}"),
         }
     }

@@ -40,7 +40,7 @@ impl Publisher {
 
     /// The tables that this user may publish to, which must include the `needed`.
     pub fn tables<'a>(&mut self, needed: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Symbol>> {
-        let reply = self.ask(".u.t").context("feeds publish to the router, as a user who may publish")?;
+        let reply = self.ask(".u.t").context("a feed needs the router, and a user who may publish")?;
         let tables: Vec<_> = reply.items().filter_map(|name| name.as_symbol().cloned()).collect();
         for name in needed.into_iter().map(Symbol::new) {
             ensure!(

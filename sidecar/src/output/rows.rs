@@ -7,7 +7,7 @@ use anyhow::Result;
 use tickstack_kdb::{Symbol, Table, Value};
 use tickstack_q::display;
 
-use super::plain::{Plain, text};
+use super::plain::text;
 use super::{Format, csv, json};
 
 pub struct Rows {
@@ -16,11 +16,12 @@ pub struct Rows {
     names: Arc<[Symbol]>,
     /// They only grow, so that batches line up.
     widths: Vec<usize>,
+    least_width: usize,
 }
 
 impl Rows {
-    pub fn new(format: Format) -> Self {
-        Self { format, names: Arc::default(), widths: Vec::new() }
+    pub fn new(format: Format, least_width: usize) -> Self {
+        Self { format, names: Arc::default(), widths: Vec::new(), least_width }
     }
 
     pub fn print(&mut self, batch: &Table) -> Result<()> {
@@ -39,7 +40,7 @@ impl Rows {
         let header: Vec<_> = self.names.iter().map(Symbol::to_string).collect();
         let row = |row| batch.columns().iter().filter_map(|column| column.item(row)).map(cell).collect();
         let rows: Vec<Vec<_>> = (0..batch.rows()).map(row).collect();
-        self.widths.resize(header.len(), 0);
+        self.widths.resize(header.len(), self.least_width);
         for (index, cell) in rows.iter().chain([&header]).flat_map(|cells| cells.iter().enumerate()) {
             self.widths[index] = self.widths[index].max(cell.chars().count());
         }
@@ -59,7 +60,6 @@ impl Rows {
 /// Control characters are escaped, so that a row stays on one line and cannot drive the terminal.
 fn cell(value: Value) -> String {
     let shown = match &value {
-        Value::Atom(atom) if Plain::from(atom) == Plain::Null => String::new(),
         Value::Atom(atom) => display::atom(atom),
         _ => value.as_text().map_or_else(|| display::line(&value), text),
     };
