@@ -1,9 +1,10 @@
 //! The keywords that are not primitives. Those of q-sql and the joins are in `sql`.
 
-use tickstack_kdb::{Adverb, Value};
+use md5::{Digest, Md5};
+use tickstack_kdb::{Adverb, Kind, Value};
 
 use super::{Keyword, op};
-use crate::kernel::{aggregate, arithmetic, join, list, math, num, running, sort, table, take, temporal, text};
+use crate::kernel::{aggregate, arithmetic, join, list, math, matrix, num, running, sort, split, table, take, temporal, text};
 use crate::{Evaluator, Result, display, fail};
 
 pub(super) const KEYWORDS: &[Keyword] = &[
@@ -19,6 +20,11 @@ pub(super) const KEYWORDS: &[Keyword] = &[
     Keyword::evaluating("set", 2, set),
     Keyword::evaluating("show", 1, show),
     Keyword::evaluating("system", 1, |evaluator, args| evaluator.system(text::text_of(&args[0])?)),
+    Keyword::evaluating("view", 1, |evaluator, args| {
+        let source = args[0].as_symbol().and_then(|name| evaluator.session.globals.view(name));
+        source.map_or_else(|| fail("type"), |source| Ok(Value::string(source)))
+    }),
+    Keyword::evaluating("views", 1, |evaluator, _| sort::sort(&Value::symbols(evaluator.session.globals.views()), false)),
     // Arithmetic.
     Keyword::unary("ceiling", math::ceiling),
     Keyword::unary("signum", math::signum),
@@ -31,6 +37,9 @@ pub(super) const KEYWORDS: &[Keyword] = &[
     Keyword::evaluating("gtime", 1, |evaluator, args| {
         temporal::change_zone(&args[0], &evaluator.host().time_zone(), true)
     }),
+    Keyword::unary("inv", matrix::inv),
+    Keyword::binary("lsq", matrix::lsq),
+    Keyword::q("rand", 1, "{first 1?x}"),
     // Aggregates.
     Keyword::unary("all", aggregate::all),
     Keyword::unary("any", aggregate::any),
@@ -78,6 +87,9 @@ pub(super) const KEYWORDS: &[Keyword] = &[
         text::map_names(x, |name| [if matches!(name, [] | [b':', ..]) { &b""[..] } else { b":" }, name].concat())
     }),
     Keyword::evaluating("ssr", 3, ssr),
+    Keyword::binary("vs", split::vs),
+    Keyword::binary("sv", split::sv),
+    Keyword::unary("md5", |x| Ok(Value::vector(Kind::Byte, Md5::digest(split::bytes_of(x)?).to_vec()))),
     // Tables.
     Keyword::evaluating("tables", 1, tables),
     Keyword::evaluating("cols", 1, |evaluator, args| table::cols(&shape(evaluator, &args[0])?)).taking_name(0),

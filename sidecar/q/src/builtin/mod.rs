@@ -3,6 +3,7 @@
 //! A primitive is its number. A keyword that kdb+ derives, such as `sums`, is that derived function. Any other keyword
 //! is a lambda whose text calls it by name, such as `{[x;y]xbar[x;y]}`, so every function can be sent to a q client.
 
+mod internal;
 mod keywords;
 mod namespaces;
 mod primitives;

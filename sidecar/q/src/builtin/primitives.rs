@@ -1,11 +1,11 @@
 //! The primitives, each at the number that kdb+ gives it in a message.
 
-use tickstack_kdb::{Atom, Value};
+use tickstack_kdb::{Atom, Kind, Value};
 
 use super::Keyword;
 use crate::kernel::list::{self, is_atom, items};
 use crate::kernel::num::{self, boolean};
-use crate::kernel::{aggregate, arithmetic, cast, compare, group, join, math, search, sort, table, take, text};
+use crate::kernel::{aggregate, arithmetic, cast, compare, delimited, group, join, math, matrix, random, search, sort, table, take, text};
 use crate::{Evaluator, Result, display, fail, sql};
 
 pub(super) const UNARY: &[Keyword] = &[
@@ -77,7 +77,7 @@ pub(super) const BINARY: &[Keyword] = &[
     Keyword::variadic("?", 2, query),
     Keyword::variadic("@", 2, at),
     Keyword::variadic(".", 2, dot),
-    Keyword::denied("0:", 2),
+    Keyword::binary("0:", delimited::file_text),
     Keyword::denied("1:", 2),
     Keyword::denied("2:", 2),
     Keyword::binary("in", search::is_in),
@@ -122,7 +122,8 @@ fn dollar(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
             };
             if aggregate::all(&known)? == boolean(true) { Ok(y.clone()) } else { fail("cast") }
         }
-        _ => cast::cast(x, y),
+        _ if x.is_list() && [x.clone(), list::item_or_null(x, 0)].iter().any(|row| row.type_code() == Kind::Float as i8) => matrix::mmu(x, y),
+_ => cast::cast(x, y),
     }
 }
 
@@ -134,7 +135,7 @@ fn bang(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
                 evaluator.host().print(&[&display::line_bytes(y)?[..], b"\n"].concat());
                 Ok(y.clone())
             }
-            (_, Ok(code @ ..0)) => super::namespaces::internal(evaluator, code, y),
+            (_, Ok(code @ ..0)) => super::internal::call(evaluator, code, y),
             _ => evaluator.change_table(y, |_, y| table::dict(x, y)),
         },
         [x, y] => table::dict(x, y),
@@ -152,7 +153,8 @@ fn query(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
             }
             Ok(y.clone())
         }
-        [x, y] => search::find(x, y),
+        [x @ Value::Atom(_), y] => random::roll(&mut evaluator.session.random, x, y),
+[x, y] => search::find(x, y),
         [flags, x, y] if !table::is_table(flags) && flags.as_symbol().is_none() => compare::choose(flags, x, y),
         _ => sql::select(evaluator, args),
     }

@@ -7,7 +7,7 @@ use crate::builtin::op;
 use crate::kernel::compare::{is_true, matches};
 use crate::kernel::list::{self, Collector, is_atom, item, items};
 use crate::kernel::num::{self, is_float, is_integer, simple_kind};
-use crate::kernel::{aggregate, amend, arithmetic, compare, join, running, search, table};
+use crate::kernel::{aggregate, amend, arithmetic, compare, join, running, search, split, table};
 use crate::{Result, fail};
 
 type Kernel = fn(&Value) -> Result<Value>;
@@ -94,7 +94,9 @@ impl Evaluator<'_> {
                 self.prior(operand, &if *operand == op::JOIN { list::empty() } else { list::null_item(x) }, x)
             }
             (Adverb::Prior, [seed, x]) => self.prior(operand, seed, x),
-            (Adverb::EachLeft, [x, _]) | (Adverb::EachRight, [_, x]) if is_atom(x) => self.apply(operand, args),
+            (Adverb::EachLeft, [x]) => split::vs(operand, x),
+(Adverb::EachRight, [x]) => split::sv(operand, x),
+(Adverb::EachLeft, [x, _]) | (Adverb::EachRight, [_, x]) if is_atom(x) => self.apply(operand, args),
             (Adverb::EachLeft, [x, y]) => list::each(x, |x| self.apply(operand, &[x.clone(), y.clone()])),
             (Adverb::EachRight, [x, y]) => list::each(y, |y| self.apply(operand, &[x.clone(), y.clone()])),
             _ => fail("rank"),

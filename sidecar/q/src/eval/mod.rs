@@ -106,7 +106,13 @@ impl<'a> Evaluator<'a> {
         let program = self
             .parse_from(text, origin)
             .map_err(|error| if is_in_request { error } else { error.without_position() })?;
-        let statements = match &program.form {
+        if let (Form::Assign(view), Some(sign), true) = (&program.form, program.at, self.session.context.is_empty())
+&& view.global && view.path.is_empty() && !view.name.contains(&b'.') && syntax::find_name(text, sign, &view.name).is_none()
+&& text.starts_with(&view.name)
+{
+return self.define_view(&view.name, &text[sign + 2..]).map(|()| Value::NULL);
+}
+let statements = match &program.form {
             Form::Control(Control::Sequence, statements) => statements,
             _ => std::slice::from_ref(&program),
         };

@@ -26,6 +26,8 @@ struct Variable {
     ordinal: u64,
     /// Its size, once measured.
     bytes: Option<usize>,
+/// For a view, its definition. The value is then a lambda, which each read runs.
+view: Option<Symbol>,
 }
 
 /// A bound on names, which cost memory that no value accounts for.
@@ -39,15 +41,22 @@ impl Globals {
 
     pub fn set(&mut self, name: &[u8], value: Value) {
         if let Some(variable) = self.variables.get_mut(name) {
-            (variable.value, variable.bytes) = (value, None);
+            (variable.value, variable.bytes, variable.view) = (value, None, None);
         } else {
             self.defined += 1;
-            self.variables.insert(Symbol::new(name), Variable { value, ordinal: self.defined, bytes: None });
+            self.variables.insert(Symbol::new(name), Variable { value, ordinal: self.defined, bytes: None, view: None });
         }
     }
 
-    fn take(&mut self, name: &[u8]) -> Option<Value> {
-        self.variables.get_mut(name).map(|variable| std::mem::replace(&mut variable.value, Value::NULL))
+    pub fn view(&self, name: &[u8]) -> Option<&[u8]> {
+self.variables.get(name)?.view.as_deref()
+}
+
+pub fn views(&self) -> impl Iterator<Item = &Symbol> {
+self.variables.iter().filter(|(_, variable)| variable.view.is_some()).map(|(name, _)| name)
+}
+
+fn take(&mut self, name: &[u8]) -> Option<Value> { self.variables.get_mut(name).filter(|variable| variable.view.is_none()).map(|variable| std::mem::replace(&mut variable.value, Value::NULL))
     }
 
     pub fn bytes(&mut self) -> usize {
@@ -145,8 +154,9 @@ impl Evaluator<'_> {
 
     fn find_global(&mut self, name: &[u8]) -> Result<Option<Value>> {
         let host = self.host;
-        if let Some(value) = self.session.globals.get(name) {
-            Ok(Some(value.clone()))
+        if let Some(variable) = self.session.globals.variables.get(name) {
+let value = variable.value.clone();
+if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else { Ok(Some(value)) }
         } else if let Some(value) = host.variable(name) {
             value.map(Some).map_err(Error::without_position)
         } else if let Some(rank) = host.rank(name) {
@@ -260,7 +270,16 @@ impl Evaluator<'_> {
         Ok(())
     }
 
-    pub(super) fn place(&self, name: &[u8]) -> Result<Place> {
+    /// `name::source`, as the whole of a request.
+pub(super) fn define_view(&mut self, name: &[u8], source: &[u8]) -> Result<()> {
+self.check_assignable(name)?;
+let lambda = self.value(&Value::string([b"{[]", source, b"\n}"].concat()))?;
+self.session.globals.set(name, lambda);
+self.session.globals.variables.entry(Symbol::new(name)).and_modify(|variable| variable.view = Some(Symbol::new(source.trim_ascii())));
+Ok(())
+}
+
+pub(super) fn place(&self, name: &[u8]) -> Result<Place> {
         if let Some(slot) = self.local(name) {
             return Ok(Place::Local(slot));
         }

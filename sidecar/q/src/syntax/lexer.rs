@@ -124,7 +124,7 @@ pub(super) fn tokens(text: &[u8], start: usize) -> Result<Vec<Spanned>> {
     let mut tokens: Vec<Spanned> = Vec::new();
     let mut at = skip_blanks(text, start);
     while at < text.len() {
-        if tokens.len() % 1024 == 0 {
+        if tokens.len().is_multiple_of(1024) {
             reserve(tokens.len(), BYTES_PER_TOKEN)?;
         }
         let follows_noun = tokens.last().is_some_and(|(token, _, end)| {

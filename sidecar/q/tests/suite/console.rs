@@ -14,12 +14,14 @@ pub fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Its clock stands at 2024.07.01D14:30:00 UTC, in New York.
-#[derive(Default)]
-struct Terminal(RefCell<Vec<u8>>);
+struct Terminal {
+printed: RefCell<Vec<u8>>,
+clock_shift: i64,
+}
 
 impl Host for Terminal {
     fn now(&self) -> i64 {
-        tickstack_kdb::timestamp_from_instant("2024-07-01T14:30:00Z".parse().unwrap())
+        tickstack_kdb::timestamp_from_instant("2024-07-01T14:30:00Z".parse().unwrap()) + self.clock_shift
     }
 
     fn time_zone(&self) -> jiff::tz::TimeZone {
@@ -31,7 +33,7 @@ impl Host for Terminal {
     }
 
     fn print(&self, text: &[u8]) {
-        self.0.borrow_mut().extend_from_slice(text);
+        self.printed.borrow_mut().extend_from_slice(text);
     }
 }
 
@@ -39,17 +41,19 @@ impl Host for Terminal {
 pub struct Console {
     pub session: Session,
     pub limits: Limits,
+/// In nanoseconds.
+pub clock_shift: i64,
 }
 
 impl Console {
     /// What q would print, without spaces at the ends of lines. An error prints as a quote and its word.
     pub fn enter(&mut self, text: &str) -> String {
-        let terminal = Terminal::default();
+        let terminal = Terminal { printed: RefCell::default(), clock_shift: self.clock_shift };
         let answer = match self.session.run(&Value::string(text), &terminal, &self.limits, &Cancel::default()) {
             Ok(value) => self.session.console(&value),
             Err(error) => format!("'{}", error.word()),
         };
-        tidy((String::from_utf8_lossy(&terminal.0.borrow()).into_owned() + &answer).lines())
+        tidy((String::from_utf8_lossy(&terminal.printed.borrow()).into_owned() + &answer).lines())
     }
 }
 

@@ -1,2 +1,3 @@
 mod cases;
 mod console;
+mod reference;
