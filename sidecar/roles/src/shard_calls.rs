@@ -1,15 +1,21 @@
 //! Asking a shard something, and waiting while it cannot be reached.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use tickstack_core::Offset;
 use tickstack_core::wire::{End, Request};
 use tickstack_server::limits::PEER_WAIT;
-use tickstack_server::{Backoff, Node, PeerError, Peers};
+use tickstack_server::{Backoff, Node, Peer, PeerError, Peers};
 use tickstack_spec::{Process, Role};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
+
+use crate::lock;
+
+const PROBE_EVERY: Duration = Duration::from_secs(1);
 
 /// An rdb's answer when it has not yet read as far as a query needs.
 pub const BEHIND: &str = "behind: it is still reading the log";
@@ -19,11 +25,13 @@ pub const GONE: &str = "gone: its tickerplant lost rows that were not yet acknow
 pub struct ShardCalls {
     node: Arc<Node>,
     peers: Peers,
+    /// For a role and shard, the replica to try first.
+    preferred: Mutex<HashMap<(Role, u32), usize>>,
 }
 
 impl ShardCalls {
     pub fn new(node: &Arc<Node>) -> ShardCalls {
-        ShardCalls { node: node.clone(), peers: Peers::new(node.clone()) }
+        ShardCalls { node: node.clone(), peers: Peers::new(node.clone()), preferred: Mutex::default() }
     }
 
     /// One attempt.
@@ -47,19 +55,20 @@ impl ShardCalls {
         let (mut backoff, mut failure) = (Backoff::default(), format!("shard {shard} has no {role}"));
         while Instant::now() < deadline {
             let settings = self.node.settings();
-            let mut replicas: Vec<&Process> = settings.processes(role, Some(shard)).collect();
-            // Each gateway prefers a different replica, which spreads the load.
-            let preferred = (settings.process.replica as usize).checked_rem(replicas.len()).unwrap_or(0);
-            replicas.rotate_left(preferred);
-            for process in replicas {
-                let call = self.peers.call(process, frame);
-                // An rdb may be slow because the query is long, and the query has its own limit.
-                let answer = match role {
-                    Role::Rdb => call.await,
-                    _ => timeout_at(deadline, call).await.unwrap_or(Err(PeerError::Silent)),
+            let replicas: Vec<&Process> = settings.processes(role, Some(shard)).collect();
+            // Each gateway starts on a different replica, which spreads the load, and keeps to one that works.
+            let first = *lock(&self.preferred).entry((role, shard)).or_insert(settings.process.replica as usize);
+            for turn in first..first + replicas.len() {
+                let process = replicas[turn % replicas.len()];
+                let answer = tokio::select! {
+                    answer = self.peers.call(process, frame) => answer,
+                    error = self.until_dead(process) => Err(error),
                 };
                 match answer {
-                    Ok(body) => return Ok(body),
+                    Ok(body) => {
+                        lock(&self.preferred).insert((role, shard), turn % replicas.len());
+                        return Ok(body);
+                    }
                     Err(PeerError::Signal(text)) if text != BEHIND => return Err(text),
                     Err(error) => failure = format!("{} of shard {shard}: {error}", process.name),
                 }
@@ -67,5 +76,15 @@ impl ShardCalls {
             backoff.wait().await;
         }
         Err(format!("unavailable: waited {PEER_WAIT:?} for {failure}"))
+    }
+
+    /// A long query and a frozen process are equally silent, but only the first still takes a login.
+    async fn until_dead(&self, process: &Process) -> PeerError {
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            if let Err(error) = Peer::dial(&self.node, process).await {
+                return error;
+            }
+        }
     }
 }

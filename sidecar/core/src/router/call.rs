@@ -17,12 +17,17 @@ pub struct Publication<'a> {
 }
 
 impl<'a> Publication<'a> {
-    /// `None` if the message is not one of these calls in the form of a general list.
+    /// `None` leaves the message to the evaluator: it is another call, q text, or a call made only of symbols.
     #[inline]
     pub fn recognise(body: &'a [u8]) -> Option<Result<Publication<'a>, Refusal>> {
         let mut reader = Reader::new(body);
-        let Ok(Shape::List(_, items @ 1..)) = reader.shape() else { return None };
-        Some(match (name(&mut reader).ok()??, items - 1) {
+        let (function, items, is_general) = match reader.shape().ok()? {
+            Shape::List(_, items @ 1..) => (name(&mut reader).ok()??, items, true),
+            Shape::Vector(Kind::Symbol, _, items @ 1..) => (reader.name().ok()?, items, false),
+            _ => return None,
+        };
+        Some(match (function, items - 1) {
+            (b".u.upd" | b"upd", 2) | (b".ts.upd", 4) if !is_general => return None,
             (b".u.upd" | b"upd", 2) => Ok(Publication { produced: None, arguments: reader }),
             (b".ts.upd", 4) => {
                 produced(&mut reader).map(|produced| Publication { produced: Some(produced), arguments: reader })

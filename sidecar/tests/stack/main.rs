@@ -1,0 +1,8 @@
+//! Whole stacks of real processes, started by `tickstack up` and driven over kdb+ IPC.
+
+mod crashes;
+mod days;
+mod harness;
+mod permissions;
+mod publishing;
+mod subscribing;
