@@ -65,8 +65,9 @@ def test_logs_that_kdb_wrote_come_back_whole_and_in_order(launch, kdb_files, fol
         assert {column: printed(f"exec sum {column} from {name}") for column in sums} == pytest.approx(sums, rel=1e-12)
         assert printed(f"exec count i by sym from {name}") == expected["columns"][1]["counts"]
 
-    status = json.loads(succeeds("status", "--to", f"{stack.gateway}:{analyst}", "-o", "json"))
-    assert [process["offset"] > 0 for process in status if process["role"] == "tickerplant"] == busy
+    tickerplants = [stack.processes()[f"tickerplant-{shard}"]["port"] for shard in (0, 1)]
+    offsets = [succeeds("query", "--to", f"{HOST}:{port}:{analyst}", ".u.i") for port in tickerplants]
+    assert [int(offset) > 0 for offset in offsets] == busy
 
 
 def test_rows_columns_and_tables_are_published_and_counted(stack, log):
