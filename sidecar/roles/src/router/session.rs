@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use tickstack_core::router::{Feed, MAX_UNCONFIRMED_BYTES, Publication, Refusal};
 use tickstack_kdb::ipc::{MessageKind, Reader, Shape, put_error, put_message};
 use tickstack_kdb::{Kind, Value};
 use tickstack_q::Session;
-use tickstack_server::limits::MAX_UNSENT_BYTES;
-use tickstack_server::{Client, Frame};
+use tickstack_server::limits::{MAX_UNSENT_BYTES, PEER_WAIT};
+use tickstack_server::{Client, Frame, Inbox};
 use tickstack_spec::Permission;
 
 use super::Shared;
@@ -107,7 +107,7 @@ impl Connection {
 
     async fn answer_owed(&mut self) -> Result<()> {
         if !self.owed.is_empty() {
-            let stored = self.acknowledge().await;
+            let stored = self.acknowledge().await?;
             for outcome in self.owed.drain(..) {
                 match stored.clone().and(outcome) {
                     Ok(()) => put_message(self.client.outbox.buffer(), MessageKind::Response, &Value::NULL)?,
@@ -119,9 +119,10 @@ impl Connection {
     }
 
     /// Returns once every row accepted on this connection is stored, however long a shard is down.
-    async fn acknowledge(&mut self) -> Result<(), String> {
+    async fn acknowledge(&mut self) -> Result<Result<(), String>> {
         self.shared.with_core(|core| core.hurry(&self.feed));
-        self.shared.until(|core| core.acknowledge(&self.feed)).await.map_err(|refusal| refusal.to_string())
+        let stored = self.shared.until(|core| core.acknowledge(&self.feed));
+        Ok(unless_abandoned(&mut self.client.inbox, stored).await?.map_err(|refusal| refusal.to_string()))
     }
 
     async fn serve_slowly(&mut self, kind: MessageKind, body: Bytes) -> Result<()> {
@@ -129,13 +130,13 @@ impl Connection {
             Some(call) => {
                 let mut null = Vec::new();
                 put_message(&mut null, MessageKind::Response, &Value::NULL)?;
-                self.publish(call).await.map(|()| null)
+                self.publish(call).await?.map(|()| null)
             }
             None => self.run(kind, body).await?,
         };
         match answer {
             _ if kind == MessageKind::Sync => {
-                let answer = self.acknowledge().await.and(answer);
+                let answer = self.acknowledge().await?.and(answer);
                 reply(&mut self.client.outbox, kind, answer);
             }
             Err(reason) => self.rejections.note(&self.client.user.name, reason),
@@ -144,22 +145,23 @@ impl Connection {
         Ok(())
     }
 
-    async fn publish(&mut self, call: Result<Publication<'_>, Refusal>) -> Result<(), String> {
-        let Connection { shared, feed, may_publish, .. } = self;
-        self.client.user.require(Permission::Publish)?;
-        let call = call.map_err(|refusal| shared.refuse(refusal))?;
-        if !std::mem::replace(&mut self.introduced, true) {
+    /// The inner error is for the client; the outer one ends the connection.
+    async fn publish(&mut self, call: Result<Publication<'_>, Refusal>) -> Result<Result<(), String>> {
+        let Connection { shared, client, feed, introduced, may_publish, .. } = self;
+        if let Err(reason) = client.user.require(Permission::Publish) {
+            return Ok(Err(reason));
+        }
+        if !std::mem::replace(introduced, true) {
             shared.introduce_feed().await;
         }
-        if let Some((producer, _)) = call.produced {
-            shared
-                .until(|core| core.claim(feed, producer, shared.now()))
-                .await
-                .map_err(|refusal| shared.refuse(refusal))?;
+        let mut claimed = Ok(());
+        if let Ok(Publication { produced: Some((producer, _)), .. }) = call {
+            let claim = shared.until(|core| core.claim(feed, producer, shared.now()));
+            claimed = unless_abandoned(&mut client.inbox, claim).await?;
         }
-        let published =
-            shared.with_core(|core| core.gather(feed, shared.now()).publish(call, |table| may_publish[table]));
-        published.map_err(|refusal| shared.refuse(refusal))
+        let publish =
+            |call| shared.with_core(|core| core.gather(feed, shared.now()).publish(call, |table| may_publish[table]));
+        Ok(claimed.and(call).and_then(publish).map_err(|refusal| shared.refuse(refusal)))
     }
 
     /// Evaluates q, then publishes and subscribes as it asked.
@@ -177,7 +179,7 @@ impl Connection {
             self.subscription.extend(added, &ends);
         }
         for call in published.iter().filter_map(|call| Publication::recognise(call)) {
-            if let Err(reason) = self.publish(call).await {
+            if let Err(reason) = self.publish(call).await? {
                 return Ok(Err(reason));
             }
         }
@@ -195,6 +197,19 @@ impl Shared {
     fn refuse(&self, refusal: Refusal) -> String {
         self.rejected_batches.with_label_values(&[refusal.reason()]).inc();
         refusal.to_string()
+    }
+}
+
+/// Without this, a feed that keeps timing out and reconnecting while a shard is down would use up every connection.
+async fn unless_abandoned<T>(inbox: &mut Inbox, wait: impl Future<Output = T>) -> Result<T> {
+    let abandoned = async {
+        tokio::time::sleep(PEER_WAIT).await;
+        inbox.closed().await;
+    };
+    tokio::select! {
+        biased;
+        done = wait => Ok(done),
+        () = abandoned => bail!("the client left while a shard was down"),
     }
 }
 
