@@ -44,7 +44,8 @@ impl Session {
     /// Runs a script as q loads one: a statement starts at the left margin and goes on over indented lines.
     pub fn load(&mut self, script: &[u8], host: &dyn Host, limits: &Limits, cancel: &Cancel) -> Result<()> {
         let (budget, context) = (Budget::start(limits, cancel), self.context.clone());
-        let outcome = syntax::statements(script).into_iter().try_for_each(|statement| {
+        let script = script.strip_prefix("\u{feff}".as_bytes()).unwrap_or(script);
+let outcome = syntax::statements(script).into_iter().try_for_each(|statement| {
             let text = Value::string(&script[statement.clone()]);
             self.with_evaluator(host, budget.clone(), |evaluator| evaluator.request(&text)).map(drop).map_err(|error| {
                 let position = statement.start + error.position().unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Function, Value};
+use super::{Atom, Function, Value};
 
 thread_local! {
     static HELD: Cell<isize> = const { Cell::new(0) };
@@ -42,6 +42,21 @@ impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// Heap bytes of a value that no [`Held`] of its own covers. The list that holds it counts them.
+#[inline]
+pub(super) fn loose_bytes(value: &Value) -> usize {
+    let within = |parts: &[Value]| size_of_val(parts) + parts.iter().map(loose_bytes).sum::<usize>();
+    match value {
+        Value::Atom(Atom::Symbol(name)) => name.len(),
+        Value::Dict(dict) => size_of_val(&**dict) + loose_bytes(dict.keys()) + loose_bytes(dict.values()),
+        Value::Table(table) => size_of_val(table.columns()),
+        Value::Function(Function::Lambda(lambda)) => lambda.source.len(),
+        Value::Function(Function::Projection(parts) | Function::Composition(parts)) => within(parts),
+        Value::Function(Function::Derived(_, operand)) => within(std::slice::from_ref(operand)),
+        _ => 0,
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::footprint::Held;
+use super::footprint::{Held, loose_bytes};
 use super::{Attribute, Buffer, Extent, Kind, Value, Vector};
 
 /// A list of any values. One that holds only vectors of one kind, such as a column of strings, can be kept flat, with
@@ -25,12 +25,13 @@ enum Items {
 struct Boxed {
     items: Vec<Value>,
     extent: Extent,
+    loose_bytes: usize,
     held: Held,
 }
 
 impl Boxed {
     fn recount(&mut self) {
-        self.held.set(size_of::<Boxed>() + self.items.capacity() * size_of::<Value>());
+        self.held.set(size_of::<Boxed>() + self.items.capacity() * size_of::<Value>() + self.loose_bytes);
     }
 }
 
@@ -138,6 +139,7 @@ impl List {
         } else {
             let boxed = self.boxed_mut();
             boxed.extent = boxed.extent.including(&item);
+            boxed.loose_bytes += loose_bytes(&item);
             boxed.items.push(item);
             boxed.recount();
         }
@@ -147,6 +149,8 @@ impl List {
     pub fn replace(&mut self, index: usize, item: Value) -> Value {
         let boxed = self.boxed_mut();
         let (gone, come) = (boxed.items[index].extent(), item.extent());
+        boxed.loose_bytes = boxed.loose_bytes + loose_bytes(&item) - loose_bytes(&boxed.items[index]);
+        boxed.recount();
         let old = std::mem::replace(&mut boxed.items[index], item);
         boxed.extent = if come.depth < gone.depth {
             Extent::of(&boxed.items)
@@ -198,7 +202,8 @@ impl Default for List {
 
 impl From<Vec<Value>> for List {
     fn from(items: Vec<Value>) -> Self {
-        let mut boxed = Boxed { extent: Extent::of(&items), items, held: Held::default() };
+        let loose_bytes = items.iter().map(loose_bytes).sum();
+        let mut boxed = Boxed { extent: Extent::of(&items), items, loose_bytes, held: Held::default() };
         boxed.recount();
         List { attribute: Attribute::None, items: Items::Boxed(Arc::new(boxed)) }
     }

@@ -24,7 +24,10 @@ pub(super) const KEYWORDS: &[Keyword] = &[
         let source = args[0].as_symbol().and_then(|name| evaluator.session.globals.view(name));
         source.map_or_else(|| fail("type"), |source| Ok(Value::string(source)))
     }),
-    Keyword::evaluating("views", 1, |evaluator, _| sort::sort(&Value::symbols(evaluator.session.globals.views()), false)),
+    Keyword::evaluating("views", 1, |evaluator, _| {
+let names = Value::symbols(evaluator.session.globals.views());
+if names.count() == 0 { Ok(names) } else { sort::sort(&names, false) }
+}),
     // Arithmetic.
     Keyword::unary("ceiling", math::ceiling),
     Keyword::unary("signum", math::signum),
@@ -132,8 +135,10 @@ fn reval(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
 }
 
 fn set(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
-    let Some(name) = args[0].as_symbol() else { return fail("type") };
-    evaluator.set_global(name, args[1].clone()).map(|()| args[0].clone())
+    // A list starts with a file's name, and says how to compress it.
+let name = list::item_or_null(&args[0], 0);
+let Some(name) = name.as_symbol().filter(|name| !args[0].is_list() || name.starts_with(b":")) else { return fail("type") };
+evaluator.set_global(name, args[1].clone()).map(|()| args[0].clone())
 }
 
 fn show(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {

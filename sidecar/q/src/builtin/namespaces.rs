@@ -67,7 +67,9 @@ pub(super) const KEYWORDS: &[Keyword] = &[
     Keyword::q(".Q.cn", 1, "{0^(exec count i by date from x)date}").taking_name(0),
 ];
 
-const TEXTS: [(&str, &str); 7] = [
+const TEXTS: [(&str, &str); 9] = [
+(".h.d", " "),
+(".h.sc", "$-.+!*'(),abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"),
     (".Q.a", "abcdefghijklmnopqrstuvwxyz"),
     (".Q.A", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"),
     (".Q.n", "0123456789"),
@@ -80,8 +82,11 @@ const TEXTS: [(&str, &str); 7] = [
 /// The words of the syntax, which name no function.
 const CONTROL_WORDS: [&str; 7] = ["delete", "do", "exec", "if", "select", "update", "while"];
 
-/// The names in `.Q` that need a file, a shell or a socket.
-const DENIED: &str = "addr bv bvi Cf chk dpft dpfts dpt dpts dsftg en ens fpn fps fs fsn hdpf hg host hp l ld li lo MAP par view Xf";
+/// The names in `.Q` that need a file, a shell or a socket, and those in `.z` that describe the process or its sockets.
+const DENIED: [(&str, &str); 2] = [
+(".Q", "addr bv bvi Cf chk D dpft dpfts dpt dpts dsftg en ens fpn fps fs fsn hdpf hg host hp l ld li lo MAP P par PD pd view vp x Xf"),
+(".z", "a f H h i l o W w X x"),
+];
 
 /// A value in one of kdb+'s own namespaces, or the namespace itself.
 pub(crate) fn variable(evaluator: &mut Evaluator, name: &[u8]) -> Option<Result<Value>> {
@@ -100,16 +105,19 @@ pub(crate) fn variable(evaluator: &mut Evaluator, name: &[u8]) -> Option<Result<
         // The version of the language, which clients test before they use newer parts of it.
         ".z.K" | ".Q.k" => num::float(4.1),
         ".Q.res" => Value::symbols(reserved()),
-        ".Q.pf" => Value::symbol("date"),
+        ".Q.M" => Value::long(i64::MAX),
+".Q.pf" => Value::symbol("date"),
         ".Q.pt" => Value::symbols(partitioned(evaluator)),
         ".Q.pv" | ".Q.PV" => return host.variable(b"date"),
         ".Q.pn" => return Some(evaluator.value(&Value::string(".Q.pt!.Q.cn each .Q.pt"))),
-        ".q" | ".Q" | ".j" => return Some(namespace(name)),
+        ".q" | ".Q" | ".h" | ".j" => return Some(namespace(name)),
         _ => {
             let (namespace, member) = name.rsplit_once('.')?;
-            let is_denied = namespace == ".Q" && DENIED.split(' ').any(|denied| denied == member);
-            let error = || Err(Error::new(if is_denied { "access" } else { "nyi" }, name));
-            return [".Q", ".z", ".h", ".j"].contains(&namespace).then(error);
+            if DENIED.iter().any(|denied| denied.0 == namespace && denied.1.split(' ').any(|denied| denied == member)) {
+return Some(Err(Error::new("access", name)));
+}
+// The rest of `.z` is callbacks, which have no value until a program sets them.
+return [".Q", ".h", ".j"].contains(&namespace).then(|| Err(Error::new("nyi", name)));
         }
     }))
 }

@@ -28,7 +28,7 @@ pub(super) const UNARY: &[Keyword] = &[
     Keyword::evaluating("key", 1, key),
     Keyword::unary("distinct", group::distinct),
     Keyword::unary("type", |x| Ok(Atom::Short(x.type_code().into()).into())),
-    Keyword::evaluating("value", 1, |evaluator, args| evaluator.value(&args[0])),
+    Keyword::evaluating("value", 1, value),
     Keyword::denied("read0", 1),
     Keyword::denied("read1", 1),
     Keyword::denied("2::", 1),
@@ -95,6 +95,15 @@ pub(super) const BINARY: &[Keyword] = &[
     Keyword::binary("cov", |x, y| aggregate::covariance(x, y, 0.0)),
     Keyword::binary("cor", aggregate::cor),
 ];
+
+/// Programs take `value` of a stored symbol column to undo its enumeration. Ours are plain symbols already, so a vector
+/// of them is a call only if its first names something.
+fn value(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
+match args[0].as_vector().and(args[0].item(0)).as_ref().and_then(Value::as_symbol) {
+Some(first) if !first.starts_with(b".") && !evaluator.is_defined(first) => Ok(args[0].clone()),
+_ => evaluator.value(&args[0]),
+}
+}
 
 fn key(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
     let Some(name) = args[0].as_symbol() else { return table::key(&args[0]) };

@@ -115,10 +115,13 @@ fn general(list: &Value, width: usize) -> Result<Lines> {
     let is_word = [Kind::Boolean, Kind::Byte, Kind::Char]
         .iter()
         .any(|&kind| items(list).all(|row| row.type_code() == kind as i8));
-    if is_word || first.count() == 0 || !items(list).all(|row| row.is_list() && row.count() == first.count()) {
+    if is_word || !items(list).all(|row| row.is_list() && row.count() == first.count()) {
         return collect(items(list).map(|row| line_within(&row, width)));
     }
-    let cell = |row: Value, index: usize| match &row {
+    if first.count() == 0 {
+return collect(items(list).map(|_| Ok(Vec::new())));
+}
+let cell = |row: Value, index: usize| match &row {
         Value::Vector(vector) => Ok(atom_bytes(&vector.get(index))),
         _ => line_within(&list::item(&row, index), width),
     };

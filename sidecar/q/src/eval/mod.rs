@@ -99,7 +99,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn text(&mut self, text: &[u8], origin: Origin) -> Result<Value> {
-        if let Some(command) = text.strip_prefix(b"\\") {
+        let text = &*syntax::with_plain_spaces(text);
+if let Some(command) = text.strip_prefix(b"\\") {
             return self.system(command);
         }
         let is_in_request = origin == self.origin;
@@ -110,7 +111,7 @@ impl<'a> Evaluator<'a> {
 && view.global && view.path.is_empty() && !view.name.contains(&b'.') && syntax::find_name(text, sign, &view.name).is_none()
 && text.starts_with(&view.name)
 {
-return self.define_view(&view.name, &text[sign + 2..]).map(|()| Value::NULL);
+return self.define_view(&view.name, &text[sign + 2..syntax::code_end(text)?]).map(|()| Value::NULL);
 }
 let statements = match &program.form {
             Form::Control(Control::Sequence, statements) => statements,

@@ -193,7 +193,7 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
         let own = self.session.globals.children(&prefix(namespace));
         let leading = match namespace {
             b"." => self.host.tables(),
-            b"" => ["q", "Q", "j"].map(Symbol::new).into(),
+            b"" => ["q", "Q", "h", "j"].map(Symbol::new).into(),
             _ => vec![Symbol::default()],
         };
         leading.iter().cloned().chain(own.into_iter().filter(|name| !leading.contains(name))).collect()

@@ -32,9 +32,12 @@ impl Evaluator<'_> {
         args: &[Expression],
         columns: &dyn Columns,
     ) -> Result<Option<Value>> {
-        let Some((function, keyword)) =
-            function.as_constant().and_then(|function| Some((function, builtin::keyword_of(function)?)))
-        else {
+        let function = match &function.form {
+Form::Constant(function) => function,
+Form::Name(name) if name.starts_with(b".Q.") => &self.lookup(name, columns)?,
+_ => return Ok(None),
+};
+let Some(keyword) = builtin::keyword_of(function) else {
             return Ok(None);
         };
         let is_query = *function == op::QUERY && args.len() > 3;

@@ -31,7 +31,7 @@ impl Evaluator<'_> {
         let command = command.trim_ascii();
         let (verb, argument) =
             command.split_at(command.iter().position(u8::is_ascii_whitespace).unwrap_or(command.len()));
-        let argument = argument.trim_ascii();
+        let argument = argument[..memchr::memmem::find(argument, b" /").unwrap_or(argument.len())].trim_ascii();
         let numbers = || -> Result<Vec<usize>> {
             let words = str::from_utf8(argument).unwrap_or("?").split_whitespace();
             words.map(|word| word.parse().or_else(|_| fail("domain"))).collect()

@@ -165,6 +165,7 @@ pub fn find(x: &Value, y: &Value) -> Result<Value> {
 pub fn is_in(x: &Value, y: &Value) -> Result<Value> {
     match (x, y) {
         (_, Value::Dict(dict)) => is_in(x, dict.values()),
+(Value::Dict(dict), _) if y.as_table().is_none() => Ok(Value::dict(dict.keys().clone(), is_in(dict.values(), y)?)?),
         (Value::Vector(wanted), Value::Vector(among))
             if let (Data::Symbols(wanted), Data::Symbols(among)) = (wanted.data(), among.data())
                 && wanted.domain().len() <= wanted.len() =>

@@ -182,7 +182,7 @@ fn clock(text: &str) -> Option<i64> {
 
 /// A length of time in nanoseconds, perhaps negative or with days.
 fn length(text: &str) -> Option<i64> {
-    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (sign, text) = text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |rest| (-1, rest));
     let (days, time) = text.split_once('D').unwrap_or(("0", text));
     let nanos = digits(days)?.checked_mul(NANOS_PER_DAY)?.checked_add(clock(time)?)?;
     (!text.is_empty()).then_some(sign * nanos)

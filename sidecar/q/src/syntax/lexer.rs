@@ -1,5 +1,7 @@
 //! Text to tokens.
 
+use std::borrow::Cow;
+
 use tickstack_kdb::{Atom, Symbol, Value};
 
 use super::literal;
@@ -142,6 +144,30 @@ pub(super) fn tokens(text: &[u8], start: usize) -> Result<Vec<Spanned>> {
 pub(crate) fn find_name(text: &[u8], start: usize, name: &[u8]) -> Option<usize> {
     let tokens = tokens(text, start).ok()?;
     tokens.iter().find(|(token, ..)| matches!(token, Token::Name(found) if **found == *name)).map(|&(_, at, _)| at)
+}
+
+/// Where the last token ends, before any comment.
+pub(crate) fn code_end(text: &[u8]) -> Result<usize> {
+Ok(tokens(text, 0)?.iter().rev().nth(1).map_or(0, |&(.., end)| end))
+}
+
+/// The text with plain spaces for the no-break spaces and byte-order marks that pasting brings, outside strings.
+/// Every byte keeps its position.
+pub(crate) fn with_plain_spaces(text: &[u8]) -> Cow<'_, [u8]> {
+let mut plain = Cow::Borrowed(text);
+let mut at = if text.is_ascii() { text.len() } else { 0 };
+while at < text.len() {
+let space = ["\u{a0}", "\u{feff}", "\u{200b}"].into_iter().find(|space| text[at..].starts_with(space.as_bytes()));
+at = match (space, text[at]) {
+(Some(space), _) => {
+plain.to_mut()[at..at + space.len()].fill(b' ');
+at + space.len()
+}
+(_, b'"') => literal::string(text, at).map_or(text.len(), |(_, end)| end),
+_ => skip_blanks(&plain, at).max(at + 1),
+};
+}
+plain
 }
 
 /// The statements of a script. Each starts at the left margin, and goes on over the indented lines after it.

@@ -1,3 +1,6 @@
+mod budgets;
 mod cases;
 mod console;
+mod fuzz;
+mod host;
 mod reference;

@@ -3,10 +3,11 @@
 //! `TICKSTACK_Q_REFERENCE` names the folder `docs/ref` of a clone of KxSystems/docs. `PAGE` picks one page.
 //!
 //! An example is a line that starts `q)` in a code block, with the output under it. Each page runs from the top in one
-//! session. A line with no output prepares later ones and is not scored. An example is left out only if:
+//! session, with `\P` reset for each block. A line with no output prepares later ones and is not scored. An example is
+//! left out only if:
 //!
-//! - it needs the outside world: it names a file or process, runs a command other than those in [`PURE_COMMANDS`], or
-//!   is refused with `access`;
+//! - it needs the outside world: it names a file or process, is typed into the debugger, runs a system command other
+//!   than those in [`PURE_COMMANDS`], or is refused with `access`;
 //! - it needs random numbers or the clock: it prints something else when the page is run again with other ones;
 //! - it is not self-contained: it fails on a name that nothing above it on the page assigns;
 //! - it mentions a variable last assigned by a line that was left out for one of those reasons.
@@ -27,6 +28,7 @@ const ERROR_WORDS: [&str; 22] = [
 
 struct Example {
     line: usize,
+starts_block: bool,
     input: String,
     shown: String,
 }
@@ -55,7 +57,7 @@ fn examples(page: &str) -> Vec<Example> {
         let Some(line) = indent.map(|indent| line.get(indent..).unwrap_or("")) else { continue };
         match (after_prompt(line), examples.last_mut().filter(|_| is_open)) {
             (Some(input), _) => {
-                examples.push(Example { line: number, input: input.to_owned(), shown: String::new() });
+                examples.push(Example { line: number, starts_block: !is_open, input: input.to_owned(), shown: String::new() });
                 is_open = true;
             }
             (None, Some(last)) if last.shown.is_empty() && line.starts_with(' ') && is_unfinished(&last.input) => last.input += &format!("\n{line}"),
@@ -91,7 +93,7 @@ fn assigned(input: &str) -> Vec<&str> {
 
 fn needs_outside(input: &str) -> bool {
     let command = input.strip_prefix('\\').or_else(|| input.split_once("system").map(|(_, rest)| rest.trim_start_matches([' ', '"'])));
-    command.is_some_and(|command| !PURE_COMMANDS.contains(&command.split([' ', '"']).next().unwrap_or("")))
+    input.contains("`:") || input.starts_with(')') || command.is_some_and(|command| !PURE_COMMANDS.contains(&command.split([' ', '"']).next().unwrap_or("")))
 }
 
 fn transcript(examples: &[Example], settings: &str, clock_shift: i64) -> Vec<String> {
@@ -99,7 +101,13 @@ fn transcript(examples: &[Example], settings: &str, clock_shift: i64) -> Vec<Str
     console.limits.time = std::time::Duration::from_secs(2);
     console.limits.memory_bytes = 64 << 20;
     console.enter(settings);
-    examples.iter().map(|example| console.enter(&example.input)).collect()
+    let enter = |example: &Example| {
+if example.starts_block {
+console.enter("\\P 7");
+}
+if example.input.starts_with('\\') && needs_outside(&example.input) { String::new() } else { console.enter(&example.input) }
+};
+examples.iter().map(enter).collect()
 }
 
 #[derive(Default)]
@@ -111,7 +119,7 @@ struct Tally {
 
 impl Tally {
     fn add_page(&mut self, name: &str, page: &str) {
-        let examples = examples(page);
+        let examples = examples(&page.replace('\u{a0}', " "));
         let narrow = transcript(&examples, "\\S 1", 0);
         let wide = transcript(&examples, "system each(\"S 1\";\"c 2000 2000\")", 0);
         let others = [transcript(&examples, "\\S 2", 40_000_000_123_456_789), transcript(&examples, "\\S 3", -1_234_567_890_123_456)];
@@ -119,10 +127,10 @@ impl Tally {
         for (index, example) in examples.iter().enumerate() {
             let (input, printed, expected) = (&*example.input, &narrow[index], expected(&example.shown));
             let error = printed.lines().last().and_then(|line| line.strip_prefix('\'')).filter(|_| *printed != expected);
-            let is_unknown = |word: &str| word.chars().all(is_name_part) && !ERROR_WORDS.contains(&word) && !defined.contains(word);
+            let is_unknown = |word: &str| word.chars().all(is_name_part) && !word.starts_with(".z.") && !ERROR_WORDS.contains(&word) && !defined.contains(word);
             let assigned = assigned(input);
             let reason = if needs_outside(input) || error == Some("access") {
-                Some("needs a file, shell or socket")
+                Some("needs a file, shell, socket, debugger or system command")
             } else if others.iter().any(|other| other[index] != *printed) {
                 Some("needs random numbers or the clock")
             } else if error.is_some_and(is_unknown) {
