@@ -1,4 +1,5 @@
-//! KX's Java client writes big-endian messages. They are turned round on arrival, so that all else reads one order.
+//! Older releases of KX's Java client write big-endian messages. They are turned round on arrival, so that all else
+//! reads one order.
 
 use super::{DecodeError, Reader, Shape};
 use crate::Kind;
