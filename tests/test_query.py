@@ -223,3 +223,9 @@ def test_status_shows_a_process_that_is_down(stack):
     finally:
         stack.up.process.send_signal(signal.SIGCONT)
     eventually(lambda: status(stack)["rdb-1-0"]["health"] == "ready")
+
+
+def test_an_error_points_at_its_place(filled):
+    error = fails("query", "--to", filled.gateway, "n:1;\n select from trade where nope>n")
+    assert error.endswith("'nope\n   select from trade where nope>n\n                           ^\n")
+    assert fails("query", "--to", filled.gateway, '("é";1+`a)').endswith('\'type\n  ("é";1+`a)\n        ^\n')

@@ -48,9 +48,20 @@ impl Session {
         match self.client.query(text) {
             Ok(value) if value == Value::NULL && self.output != Format::Json => Ok(Ok(())),
             Ok(value) => self.output.print(&value).map(Ok),
-            Err(ClientError::Signal(signal)) => Ok(Err(signal)),
+            Err(ClientError::Signal(signal)) => Ok(Err(signal + &self.place_of_error(text).unwrap_or_default())),
             Err(error) => Err(self.target.failure(error)),
         }
+    }
+
+    /// The line of `text` that failed, and a caret under the place.
+    fn place_of_error(&mut self, text: &[u8]) -> Option<String> {
+        let position = self.client.query(".ts.errorAt").ok()?.as_atom()?.as_integer()?;
+        let (before, after) = text.split_at_checked(position.try_into().ok()?)?;
+        let is_line_end = |&byte: &u8| byte == b'\n';
+        let before = String::from_utf8_lossy(before.rsplit(is_line_end).next()?);
+        let after = String::from_utf8_lossy(after.split(is_line_end).next()?);
+        let indent: String = before.chars().map(|it| if it == '\t' { it } else { ' ' }).collect();
+        Some(format!("\n  {before}{}\n  {indent}^", after.trim_end()))
     }
 
     fn prompt(&mut self) -> Result<()> {

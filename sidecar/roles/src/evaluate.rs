@@ -28,7 +28,10 @@ pub async fn evaluate<H: Host + Send + 'static>(
     let (host, mut moved) = (host(&cancel), std::mem::take(session));
     let work = move |cancel: &Cancel, moved: &mut Session, host: &H| {
         let request = decode(&request).map_err(|cause| Error::signal(FrameError::from(cause)))?;
-        moved.run(&request, host, &Limits::default(), cancel)
+        // An error frame has no room for the place of the fault, so a client that wants it asks afterwards.
+        moved.run(&request, host, &Limits::default(), cancel).inspect_err(|error| {
+            moved.set(b".ts.errorAt", Value::long(error.position().map_or(i64::MIN, |position| position as i64)));
+        })
     };
     let compresses = client.outbox.compresses();
     let (answer, host, moved) = off_thread(client, kind, cancel, move |cancel| {

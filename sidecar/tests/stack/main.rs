@@ -1,5 +1,6 @@
 //! Whole stacks of real processes, started by `tickstack up` and driven over kdb+ IPC.
 
+mod common_queries;
 mod crashes;
 mod days;
 mod harness;
