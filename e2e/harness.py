@@ -14,7 +14,7 @@ from typing import Any
 from kdb_client import Connection
 
 REPOSITORY = Path(__file__).parent.parent
-PORTS = {"router": 5010, "gateway": 5011}
+PORTS = {"router": 5010, "tickerplant": 5010, "gateway": 5011}
 PATIENCE_SECONDS = 180
 
 Json = dict[str, Any]
@@ -133,10 +133,10 @@ class Stack:
         return base64.b64decode(self.cluster.get("secret", f"{self.name}-admin")["data"]["password"]).decode()
 
     @contextmanager
-    def connect(self, role: str, user: str = "admin", password: str | None = None) -> Iterator[Connection]:
+    def connect(self, service: str, user: str = "admin", password: str | None = None) -> Iterator[Connection]:
         password = self.admin_password() if password is None else password
         with (
-            self.cluster.forward(f"{self.name}-{role}", PORTS[role]) as port,
+            self.cluster.forward(f"{self.name}-{service}", PORTS[service.split("-")[0]]) as port,
             closing(Connection("127.0.0.1", port, user, password)) as connection,
         ):
             yield connection

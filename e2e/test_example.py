@@ -27,14 +27,21 @@ def stack(cluster: Cluster) -> Iterator[Stack]:
     stack.delete()
 
 
+def feed(stack: Stack, log: str) -> None:
+    with stack.cluster.forward("equities-router", 5010) as port:
+        run(os.environ["TICKSTACK_BIN"], "feed", "--to", f"127.0.0.1:{port}:feed:change-me-feed", KDB_FILES / log)
+
+
 @pytest.fixture(scope="module")
 def expected(stack: Stack) -> Json:
     """Feeds the logs, and gives what is known of each table."""
     if not KDB_FILES.is_dir():
         pytest.skip(f"the logs that kdb+ wrote are not in {KDB_FILES}; set TICKSTACK_SHARED")
-    with stack.cluster.forward("equities-router", 5010) as port:
-        router = f"127.0.0.1:{port}:feed:change-me-feed"
-        run(os.environ["TICKSTACK_BIN"], "feed", "--to", router, *(KDB_FILES / log for log in LOGS.values()))
+    feed(stack, LOGS["trade"])
+    # The logs' symbols all start with A to M, so the example's alphabet would leave the second shard empty.
+    stack.patch(sharding={"strategy": "hash"})
+    stack.wait_until_ready()
+    feed(stack, LOGS["quote"])
     logs = json.loads((KDB_FILES / "expected.json").read_text())["logs"]
     return {table: logs[log]["tables"][table] for table, log in LOGS.items()}
 
@@ -74,13 +81,16 @@ def test_passwords_and_permissions_hold(stack: Stack) -> None:
 
 
 def test_the_gateway_returns_the_logs_in_order(stack: Stack, expected: Json) -> None:
+    for shard in (0, 1):
+        with stack.connect(f"tickerplant-{shard}-pods", *ANALYST) as tickerplant:
+            assert tickerplant.call(".u.i").aJ() > 0
     check_answers(stack, expected)
 
 
 def test_the_answer_survives_deleting_a_tickerplant_and_an_rdb(stack: Stack, expected: Json) -> None:
     before = stack.containers()
-    stack.delete_pods("tickerplant-0-0", "rdb-1-0")
+    stack.delete_pods("tickerplant-1-0", "rdb-0-0")
     check_answers(stack, expected)
     stack.wait_until_ready()
     replaced = {name for name, container in stack.containers().items() if container != before[name]}
-    assert replaced == {"equities-tickerplant-0-0", "equities-rdb-1-0"}
+    assert replaced == {"equities-tickerplant-1-0", "equities-rdb-0-0"}

@@ -107,10 +107,7 @@ def test_scaling_up_adds_pods_and_keeps_the_rows(stack: Stack, ticks: Ticks) -> 
     assert before.items() <= after.items()
 
     ticks.publish_and_check()
-    with (
-        stack.cluster.forward(f"{stack.name}-tickerplant-{added}-pods", 5010) as port,
-        closing(Connection("127.0.0.1", port, "admin", stack.admin_password())) as tickerplant,
-    ):
+    with stack.connect(f"tickerplant-{added}-pods") as tickerplant:
         assert tickerplant.call(".u.i").aJ() > 0
 
 
