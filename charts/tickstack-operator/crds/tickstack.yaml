@@ -166,6 +166,39 @@ spec:
                   - name
                   type: object
                 type: array
+              queries:
+                default:
+                  timeout: 60s
+                  memory: 2Gi
+                  depth: 4000
+                  resultSize: 1Gi
+                description: Limits on each query.
+                properties:
+                  depth:
+                    default: 4000
+                    description: How deeply expressions and calls may nest.
+                    format: uint32
+                    maximum: 4000.0
+                    minimum: 16.0
+                    type: integer
+                  memory:
+                    default: 2Gi
+                    description: What a query and its connection's variables may hold in any one process. Stored rows do not count.
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  resultSize:
+                    default: 1Gi
+                    description: The largest answer, before compression. kdb+ IPC carries at most 2Gi.
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  timeout:
+                    default: 60s
+                    description: How long a query may run, waiting included. Such as `30s` or `5m`.
+                    pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
+                    type: string
+                type: object
               roles:
                 default:
                   router:

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Durability, EndOfDay, Permission, Role, ShardMap, Table, Timestamps};
+use crate::{Durability, EndOfDay, Permission, Queries, Role, ShardMap, Table, Timestamps};
 
 /// The user that roles log in to each other as. No manifest may define it.
 pub const INTERNAL_USER: &str = "tickstack-internal";
@@ -29,6 +29,8 @@ pub struct StackConfig {
     pub durability: Durability,
     pub timestamps: Timestamps,
     pub end_of_day: EndOfDay,
+    #[serde(default)]
+    pub queries: Queries,
     /// Added to the machine's clock to give the stack's.
     #[serde(default)]
     pub clock_offset_nanos: i64,

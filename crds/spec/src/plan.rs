@@ -170,6 +170,7 @@ pub fn next_step(
         durability: spec.durability,
         timestamps: spec.timestamps,
         end_of_day: spec.end_of_day.clone(),
+        queries: spec.queries.clone(),
         clock_offset_nanos: site.clock_offset_nanos,
         listen: site.listen,
         processes: site.processes,

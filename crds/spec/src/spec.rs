@@ -6,7 +6,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EndOfDay, INTERVAL_PATTERN, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Role, Strategy, Table,
+    EndOfDay, INTERVAL_PATTERN, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Queries, Role,
+    Strategy, Table,
 };
 
 /// A router's ordinal must fit the low bits of an arrival number. The other roles share the limit.
@@ -47,6 +48,9 @@ pub struct Spec {
     /// When the tickerplants start the next date's log.
     #[serde(default)]
     pub end_of_day: EndOfDay,
+    /// Limits on each query.
+    #[serde(default)]
+    pub queries: Queries,
     /// The volumes. They outlive the stack.
     #[serde(default)]
     pub storage: Storage,

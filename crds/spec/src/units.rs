@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt, time::Duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::Problems;
+
 /// A Kubernetes quantity, such as `10Gi`, `500m` or `2`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quantity(pub String);
@@ -52,7 +54,15 @@ impl JsonSchema for Quantity {
 pub(crate) const INTERVAL_PATTERN: &str = "^([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$";
 
 /// Reads a length of time above zero, such as `5m` or `1h30m`.
-pub(crate) fn parse_interval(text: &str) -> Option<Duration> {
+pub(crate) fn read_interval(text: &str, path: &str, problems: &mut Problems) -> Option<Duration> {
+    let interval = parse_interval(text);
+    if interval.is_none() {
+        problems.add(path, format!("{text:?} is not a length of time above zero, such as 30s, 5m or 1h30m"));
+    }
+    interval
+}
+
+fn parse_interval(text: &str) -> Option<Duration> {
     let plain = text.chars().all(|c| c.is_ascii_digit() || "hms".contains(c));
     let interval: jiff::SignedDuration = text.parse().ok().filter(|_| plain)?;
     interval.is_positive().then(|| interval.unsigned_abs())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values, check_q_name,
-    node::Node, parse_interval, shape::Findings, suggestion,
+    node::Node, read_interval, shape::Findings, suggestion,
 };
 
 impl Spec {
@@ -24,6 +24,7 @@ impl Spec {
         check_users(&spec, problems);
         check_writedown(&spec, problems);
         problems.0.extend(spec.end_of_day.calendar().err().unwrap_or_default().0);
+        problems.0.extend(spec.queries.limits().err().unwrap_or_default().0);
         check_storage(&spec, problems);
         for role in Role::ALL {
             check_role(&spec, role, problems);
@@ -132,11 +133,8 @@ fn check_users(spec: &Spec, problems: &mut Problems) {
 }
 
 fn check_writedown(spec: &Spec, problems: &mut Problems) {
-    if let Some(interval) = spec.writedown.as_ref().and_then(|writedown| writedown.interval.as_ref())
-        && parse_interval(interval).is_none()
-    {
-        let reason = format!("{interval:?} is not a length of time above zero, such as 30s, 5m or 1h30m");
-        problems.add("spec.writedown.interval", reason);
+    if let Some(interval) = spec.writedown.as_ref().and_then(|writedown| writedown.interval.as_ref()) {
+        read_interval(interval, "spec.writedown.interval", problems);
     }
 }
 

@@ -5,8 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use bytes::Bytes;
 use tickstack_kdb::Value;
 use tickstack_kdb::ipc::{FrameError, MessageKind, compress_like_kdb, decode, put_error, put_message};
+use tickstack_q::budget::size_in_bytes;
 use tickstack_q::{Cancel, Error, Host, Limits, Session};
-use tickstack_server::{Client, Outbox};
+use tickstack_server::{Client, Node, Outbox};
+use tickstack_spec::QueryLimits;
 use tokio::sync::Semaphore;
 
 /// More wait their turn. Well under the runtime's own limit on threads, so that a sync or a log read always gets one.
@@ -15,6 +17,12 @@ static RUNNING: Semaphore = Semaphore::const_new(MAX_RUNNING);
 
 /// The frame of a response, which is empty for an async request; or the text of an error.
 pub type Answer = Result<Vec<u8>, String>;
+
+/// As the manifest sets them now.
+pub fn limits(node: &Node) -> Limits {
+    let QueryLimits { time, memory_bytes, depth, .. } = node.settings().query_limits;
+    Limits { time, memory_bytes, depth }
+}
 
 /// Evaluates `request` in a client's session, and gives the host back.
 pub async fn evaluate<H: Host + Send + 'static>(
@@ -26,10 +34,17 @@ pub async fn evaluate<H: Host + Send + 'static>(
 ) -> anyhow::Result<(Answer, H)> {
     let cancel = Cancel::default();
     let (host, mut moved) = (host(&cancel), std::mem::take(session));
+    let (limits, result_bytes) = (limits(&client.node), client.node.settings().query_limits.result_bytes);
     let work = move |cancel: &Cancel, moved: &mut Session, host: &H| {
         let request = decode(&request).map_err(|cause| Error::signal(FrameError::from(cause)))?;
+        let result = moved.run(&request, host, &limits, cancel).and_then(|value| match kind {
+            MessageKind::Sync if size_in_bytes(&value) > result_bytes => {
+                Err(Error::new("limit", format!("the result is over spec.queries.resultSize, {result_bytes} bytes")))
+            }
+            _ => Ok(value),
+        });
         // An error frame has no room for the place of the fault, so a client that wants it asks afterwards.
-        moved.run(&request, host, &Limits::default(), cancel).inspect_err(|error| {
+        result.inspect_err(|error| {
             moved.set(b".ts.errorAt", Value::long(error.position().map_or(i64::MIN, |position| position as i64)));
         })
     };

@@ -10,11 +10,12 @@ use tickstack_core::wire::Request;
 use tickstack_core::{Offset, Schema};
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Value};
-use tickstack_q::{Budget, Cancel, Error, Limits};
+use tickstack_q::{Budget, Cancel, Error};
 use tickstack_query::Shards;
 use tickstack_server::{Node, accept};
 use tickstack_spec::Role;
 
+use crate::evaluate::limits;
 use crate::query;
 use crate::shard_calls::{GONE, ShardCalls};
 
@@ -62,7 +63,7 @@ struct RemoteShards {
 
 impl RemoteShards {
     fn new(calls: Arc<ShardCalls>, cancel: &Cancel) -> RemoteShards {
-        let budget = Budget::start(&Limits::default(), cancel);
+        let budget = Budget::start(&limits(&calls.node), cancel);
         RemoteShards { calls, budget, ends: RefCell::default(), committed: Cell::new(false) }
     }
 

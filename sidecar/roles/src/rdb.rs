@@ -8,13 +8,13 @@ use tickstack_core::wire::{Event, Request};
 use tickstack_core::{Offset, Rdb, Schema, Wait};
 use tickstack_kdb::ipc::{MessageKind, decode};
 use tickstack_kdb::{Date, Value};
-use tickstack_q::{Budget, Cancel, Error, Limits};
+use tickstack_q::{Budget, Cancel, Error};
 use tickstack_query::{Part, Shard, Shards};
 use tickstack_server::{Client, Node, Progress, accept};
 use tokio::sync::watch;
 use tracing::{error, warn};
 
-use crate::evaluate::{off_thread, reply, respond};
+use crate::evaluate::{limits, off_thread, reply, respond};
 use crate::follow::Stream;
 use crate::shard_calls::{BEHIND, GONE};
 use crate::{lock, query};
@@ -115,8 +115,9 @@ async fn serve_client(shared: Arc<Shared>, mut client: Client) -> Result<()> {
             Err(reason) => Err(reason.into()),
             Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
             Ok(shard) => {
+                let limits = limits(&shared.node);
                 let answer = move |cancel: &Cancel| {
-                    let budget = Budget::start(&Limits::default(), cancel);
+                    let budget = Budget::start(&limits, cancel);
                     respond(MessageKind::Sync, false, || shard.answer(&decode(&query).map_err(Error::signal)?, &budget))
                 };
                 off_thread(&mut client, MessageKind::Sync, Cancel::default(), answer).await?
@@ -140,7 +141,7 @@ impl OwnShard {
         let snapshot = end.and_then(|end| Some((shared.snapshot(end).ok()?, end.position.date)));
         OwnShard {
             snapshot: snapshot.ok_or_else(|| Error::signal(BEHIND)),
-            budget: Budget::start(&Limits::default(), cancel),
+            budget: Budget::start(&limits(&shared.node), cancel),
         }
     }
 }

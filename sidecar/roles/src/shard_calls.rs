@@ -23,7 +23,7 @@ pub const BEHIND: &str = "behind: it is still reading the log";
 pub const GONE: &str = "gone: its tickerplant lost rows that were not yet acknowledged; run the query again";
 
 pub struct ShardCalls {
-    node: Arc<Node>,
+    pub node: Arc<Node>,
     peers: Peers,
     /// For a role and shard, the replica to try first.
     preferred: Mutex<HashMap<(Role, u32), usize>>,

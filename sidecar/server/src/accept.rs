@@ -21,6 +21,7 @@ const FIRST_HANDLE: i32 = 4;
 
 /// A connection that has logged in.
 pub struct Client {
+    pub node: Arc<Node>,
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub user: User,
@@ -101,7 +102,7 @@ async fn log_in_and_serve<Served: Future<Output = Result<()>>>(
 
     let admitted = Some(user.clone());
     tokio::select! {
-        served = serve(Client { inbox, outbox, user, handle }) => served,
+        served = serve(Client { node, inbox, outbox, user, handle }) => served,
         _ = settings.wait_for(|now| User::log_in(&now.secrets, login.user, login.password) != admitted) => {
             bail!("the user's password or permissions changed")
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
-use tickstack_spec::{Process, Role, Secrets, StackConfig};
+use tickstack_spec::{Process, QueryLimits, Role, Secrets, StackConfig};
 
 /// Which of a stack's processes this is.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,7 @@ pub struct Settings {
     pub secrets: Secrets,
     /// This process.
     pub process: Process,
+    pub query_limits: QueryLimits,
 }
 
 impl Settings {
@@ -62,7 +63,8 @@ impl Source {
         let secrets = parse(&self.secrets, &self.seen[1])?;
         let Identity { role, shard, replica } = self.identity;
         let process = config.processes.iter().find(|it| (it.role, it.shard, it.replica) == (role, shard, replica));
-        Ok(process.cloned().map(|process| Settings { config, secrets, process }))
+        let query_limits = config.queries.limits()?;
+        Ok(process.cloned().map(|process| Settings { config, secrets, process, query_limits }))
     }
 }
 

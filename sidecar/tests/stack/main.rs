@@ -4,6 +4,7 @@ mod common_queries;
 mod crashes;
 mod days;
 mod harness;
+mod limits;
 mod permissions;
 mod publishing;
 mod subscribing;
