@@ -28,7 +28,11 @@ lint: .venv/installed
 image:
 	e2e/image.sh
 
-e2e: .venv/installed $(if $(E2E_CONTEXT),,image)
+e2e: .venv/installed
+ifndef E2E_CONTEXT
+	e2e/cluster.sh install
+	$(MAKE) image
+endif
 	e2e/run
 
 bench: .venv/installed
