@@ -15,6 +15,9 @@ pub const STACK_BYTES: usize = 64 << 20;
 /// How deep lists, dictionaries and functions may nest. Dropping or sending such a value fits an ordinary stack.
 pub const MAX_NESTING: usize = 250;
 
+/// How many times the memory limit a list may be, written out in full. It is less in memory when its items are shared.
+const MAX_SHARING: usize = 8;
+
 /// Work between two looks at the clock, in items.
 const CHECK_EVERY: usize = 1 << 15;
 /// The work of one step of the interpreter, in items.
@@ -148,7 +151,9 @@ pub(crate) fn admit(value: Value, limits: &Limits) -> Result<Value> {
     let extent = value.extent();
     if extent.depth > MAX_NESTING {
         Err(Error::new("limit", format!("values nest more than {MAX_NESTING} deep")))
-    } else if extent.parts > limits.memory_bytes / size_of::<Value>() {
+    } else if extent.parts > limits.memory_bytes / size_of::<Value>()
+        || extent.bytes / MAX_SHARING > limits.memory_bytes && matches!(value, Value::List(_) | Value::Function(_))
+    {
         Err(out_of_memory())
     } else {
         spend(STEP + value.as_vector().map_or(0, |vector| vector.len())).map(|()| value)

@@ -31,8 +31,8 @@ impl Session {
     pub fn run(&mut self, request: &Value, host: &dyn Host, limits: &Limits, cancel: &Cancel) -> Result<Value> {
         let result =
             self.with_evaluator(host, Budget::start(limits, cancel), |evaluator| evaluator.request(request))?;
-        // A list can hold one vector many times at no cost, but a reply would hold it in full each time.
-        if matches!(result, Value::List(_)) && budget::size_in_bytes(&result) > limits.memory_bytes {
+        // Shared and stored items cost the query nothing, but a reply holds them in full.
+        if budget::size_in_bytes(&result) > limits.memory_bytes {
             return Err(crate::Error::new(
                 "wsfull",
                 format!("the result is over the limit of {} bytes", limits.memory_bytes),
@@ -45,7 +45,7 @@ impl Session {
     pub fn load(&mut self, script: &[u8], host: &dyn Host, limits: &Limits, cancel: &Cancel) -> Result<()> {
         let (budget, context) = (Budget::start(limits, cancel), self.context.clone());
         let script = script.strip_prefix("\u{feff}".as_bytes()).unwrap_or(script);
-let outcome = syntax::statements(script).into_iter().try_for_each(|statement| {
+        let outcome = syntax::statements(script).into_iter().try_for_each(|statement| {
             let text = Value::string(&script[statement.clone()]);
             self.with_evaluator(host, budget.clone(), |evaluator| evaluator.request(&text)).map(drop).map_err(|error| {
                 let position = statement.start + error.position().unwrap_or(0);

@@ -67,6 +67,8 @@ pub struct Extent {
     pub depth: usize,
     /// Values inside it, a shared one counting each time it appears.
     pub parts: usize,
+    /// Of the items of its vectors, counted in the same way.
+    pub bytes: usize,
 }
 
 impl Extent {
@@ -76,6 +78,7 @@ impl Extent {
         Extent {
             depth: self.depth.max(inner.depth + 1),
             parts: self.parts.saturating_add(inner.parts).saturating_add(1),
+            bytes: self.bytes.saturating_add(inner.bytes),
         }
     }
 
@@ -89,6 +92,9 @@ impl Value {
     #[inline]
     pub fn extent(&self) -> Extent {
         match self {
+            Value::Vector(vector) => {
+                Extent { bytes: vector.len() * vector.kind().width().unwrap_or(size_of::<u32>()), ..Extent::default() }
+            }
             Value::List(list) => list.extent(),
             Value::Dict(dict) => Extent::of([dict.keys(), dict.values()]),
             Value::Table(table) => Extent::of(table.columns()),
@@ -119,10 +125,10 @@ mod tests {
         let pair = Value::list([Value::long(1), Value::string("a")]);
         let mut list = List::from(vec![pair.clone()]);
         list.push(pair);
-        assert_eq!(list.extent(), Extent { depth: 2, parts: 6 });
+        assert_eq!(list.extent(), Extent { depth: 2, parts: 6, bytes: 2 });
         list.replace(0, Value::NULL);
-        assert_eq!(list.extent(), Extent { depth: 2, parts: 4 });
+        assert_eq!(list.extent(), Extent { depth: 2, parts: 4, bytes: 1 });
         list.replace(1, Value::NULL);
-        assert_eq!(list.extent(), Extent { depth: 1, parts: 2 });
+        assert_eq!(list.extent(), Extent { depth: 1, parts: 2, bytes: 0 });
     }
 }

@@ -156,7 +156,8 @@ impl List {
             Extent::of(&boxed.items)
         } else {
             let parts = boxed.extent.parts.saturating_sub(gone.parts).saturating_add(come.parts);
-            Extent { depth: boxed.extent.depth.max(come.depth + 1), parts }
+            let bytes = boxed.extent.bytes.saturating_sub(gone.bytes).saturating_add(come.bytes);
+            Extent { depth: boxed.extent.depth.max(come.depth + 1), parts, bytes }
         };
         old
     }
@@ -174,7 +175,11 @@ impl List {
         match &self.items {
             Items::Boxed(boxed) => boxed.extent,
             // Its items lie side by side, so walking them is like walking a vector.
-            Items::Flat(_) => Extent { depth: 1, parts: 1 },
+            Items::Flat(flat) => {
+                let items = flat.bounds[self.len()] - flat.bounds[0];
+                let bytes = size_of_val(&*flat.bounds) + items * flat.items.kind().width().unwrap_or(size_of::<u32>());
+                Extent { depth: 1, parts: 1, bytes }
+            }
         }
     }
 

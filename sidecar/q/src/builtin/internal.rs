@@ -13,6 +13,7 @@ use crate::{Error, Evaluator, Result, fail};
 /// `code!x`.
 pub(super) fn call(evaluator: &mut Evaluator, code: i64, x: &Value) -> Result<Value> {
     let keyword = match code {
+        -4 => return text::strings(crate::syntax::pieces(text::text_of(x)?).map_err(Error::without_position)?),
         -8 => return Ok(Value::vector(Kind::Byte, serialize(x)?)),
         -9 => return deserialize(evaluator, bytes_of(x)?),
         -18 => {
@@ -21,10 +22,12 @@ pub(super) fn call(evaluator: &mut Evaluator, code: i64, x: &Value) -> Result<Va
             return Ok(Value::vector(Kind::Byte, message));
         }
         -22 => return Ok(Value::long(serialize(x)?.len() as i64)),
-        -27 => return match &items(x).take(3).collect::<Vec<_>>()[..] {
-            [places, numbers] => fixed(places, numbers),
-            _ => fail("length"),
-        },
+        -27 => {
+            return match &items(x).take(3).collect::<Vec<_>>()[..] {
+                [places, numbers] => fixed(places, numbers),
+                _ => fail("length"),
+            };
+        }
         -1 => "hsym",
         -2 => "attr",
         -3 => ".Q.s1",
@@ -37,7 +40,9 @@ pub(super) fn call(evaluator: &mut Evaluator, code: i64, x: &Value) -> Result<Va
         -31 => ".j.jd",
         -32 => ".Q.btoa",
         -33 => ".Q.sha1",
-        -7 | -11 | -12 | -13 | -19 | -21 | -23 | -25 | -26 | -30 | -36 | -38 => return Err(Error::new("access", format!("{code}!"))),
+        -7 | -11 | -12 | -13 | -19 | -21 | -23 | -25 | -26 | -30 | -36 | -38 => {
+            return Err(Error::new("access", format!("{code}!")));
+        }
         _ => return Err(Error::new("nyi", format!("{code}!"))),
     };
     evaluator.apply(&super::function(keyword).ok_or_else(|| Error::signal(keyword))?, std::slice::from_ref(x))
@@ -65,7 +70,7 @@ fn deserialize(evaluator: &Evaluator, message: &[u8]) -> Result<Value> {
 }
 
 /// Numbers as text, with so many decimal places.
-pub(super) fn fixed(places: &Value, numbers: &Value) -> Result<Value> {
+fn fixed(places: &Value, numbers: &Value) -> Result<Value> {
     let places = num::natural(places)?.min(350);
     let format = |number: &f64| if number.is_nan() { String::new() } else { format!("{number:.places$}") };
     atomic::unary(numbers, &|numbers| match Items::<f64>::of(numbers)? {

@@ -4,7 +4,9 @@ use md5::{Digest, Md5};
 use tickstack_kdb::{Adverb, Kind, Value};
 
 use super::{Keyword, op};
-use crate::kernel::{aggregate, arithmetic, join, list, math, matrix, num, running, sort, split, table, take, temporal, text};
+use crate::kernel::{
+    aggregate, arithmetic, join, list, math, matrix, num, running, sort, split, table, take, temporal, text,
+};
 use crate::{Evaluator, Result, display, fail};
 
 pub(super) const KEYWORDS: &[Keyword] = &[
@@ -25,9 +27,9 @@ pub(super) const KEYWORDS: &[Keyword] = &[
         source.map_or_else(|| fail("type"), |source| Ok(Value::string(source)))
     }),
     Keyword::evaluating("views", 1, |evaluator, _| {
-let names = Value::symbols(evaluator.session.globals.views());
-if names.count() == 0 { Ok(names) } else { sort::sort(&names, false) }
-}),
+        let names = Value::symbols(evaluator.session.globals.views());
+        if names.count() == 0 { Ok(names) } else { sort::sort(&names, false) }
+    }),
     // Arithmetic.
     Keyword::unary("ceiling", math::ceiling),
     Keyword::unary("signum", math::signum),
@@ -78,7 +80,9 @@ if names.count() == 0 { Ok(names) } else { sort::sort(&names, false) }
     Keyword::q(
         "cross",
         2,
-        "{$[all 98h=type each(x;y);(x where(count x)#count y),'((count x)*count y)#y;all 99h=type each(x;y);.z.s[key x;key y]!.z.s[value x;value y];raze((),x),/:\\:(),y]}",
+        r"{$[all 98h=type each(x;y);(x where count[x]#count y),'(count[x]*count y)#y;
+            all 99h=type each(x;y);.z.s[key x;key y]!.z.s[value x;value y];
+            raze((),x),/:\:(),y]}",
     ),
     // Text.
     Keyword::unary("lower", text::lower),
@@ -136,9 +140,11 @@ fn reval(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
 
 fn set(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
     // A list starts with a file's name, and says how to compress it.
-let name = list::item_or_null(&args[0], 0);
-let Some(name) = name.as_symbol().filter(|name| !args[0].is_list() || name.starts_with(b":")) else { return fail("type") };
-evaluator.set_global(name, args[1].clone()).map(|()| args[0].clone())
+    let name = list::item_or_null(&args[0], 0);
+    let Some(name) = name.as_symbol().filter(|name| !args[0].is_list() || name.starts_with(b":")) else {
+        return fail("type");
+    };
+    evaluator.set_global(name, args[1].clone()).map(|()| args[0].clone())
 }
 
 fn show(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {

@@ -223,10 +223,13 @@ static BY_NAME: LazyLock<HashMap<&'static [u8], (Value, bool)>> = LazyLock::new(
     let primitives = primitives.map(|(name, function)| {
         (name.as_bytes(), (Value::Function(function.clone()), matches!(function, Function::Binary(_))))
     });
-    let others = keywords::KEYWORDS.iter().chain(namespaces::KEYWORDS).chain(markup::KEYWORDS).chain(crate::sql::KEYWORDS).map(|keyword| {
-        let is_infix = keyword.rank == 2 && !keyword.name.contains('.');
-        (keyword.name.as_bytes(), (Callable::Keyword(keyword).into_lambda(keyword.name.as_bytes()), is_infix))
-    });
+    let others =
+        keywords::KEYWORDS.iter().chain(namespaces::KEYWORDS).chain(markup::KEYWORDS).chain(crate::sql::KEYWORDS).map(
+            |keyword| {
+                let is_infix = keyword.rank == 2 && !keyword.name.contains('.');
+                (keyword.name.as_bytes(), (Callable::Keyword(keyword).into_lambda(keyword.name.as_bytes()), is_infix))
+            },
+        );
     primitives.chain(others).collect()
 });
 

@@ -17,20 +17,31 @@ pub(super) const KEYWORDS: &[Keyword] = &[
     Keyword::unary(".j.jd", json_with_options),
     Keyword::unary(".j.k", json::read),
     // Text.
-    Keyword::evaluating(".Q.s", 1, |evaluator, args| display::console_bytes(&args[0], evaluator.session.console).map(Value::string)),
+    Keyword::evaluating(".Q.s", 1, |evaluator, args| {
+        display::console_bytes(&args[0], evaluator.session.console).map(Value::string)
+    }),
     Keyword::unary(".Q.s1", |x| display::line_bytes(x).map(Value::string)),
-    Keyword::binary(".Q.f", super::internal::fixed),
+    Keyword::q(".Q.f", 2, "{-27!(x;$[1e17>abs s:y*m:10 xexp x;signum[y]*(floor .5+abs s)%m;y])}"),
     Keyword::q(".Q.fmt", 3, "{$[x<count s:.Q.f[y;z];x#\"*\";neg[x]$s]}"),
     Keyword::q(".Q.dd", 2, "{` sv x,`$string y}"),
     Keyword::unary(".Q.id", sanitize),
     Keyword::unary(".Q.btoa", |x| Ok(Value::string(BASE64_STANDARD.encode(bytes_of(x)?)))),
-    Keyword::unary(".Q.atob", |x| Ok(Value::vector(Kind::Byte, BASE64_STANDARD.decode(bytes_of(x)?).or_else(|_| fail("domain"))?))),
+    Keyword::unary(".Q.atob", |x| {
+        Ok(Value::vector(Kind::Byte, BASE64_STANDARD.decode(bytes_of(x)?).or_else(|_| fail("domain"))?))
+    }),
     Keyword::unary(".Q.sha1", |x| Ok(Value::vector(Kind::Byte, Sha1::digest(bytes_of(x)?).to_vec()))),
     Keyword::q(".Q.j10", 1, "{64 sv .Q.b6?x}"),
     Keyword::q(".Q.x10", 1, "{.Q.b6(10#64)vs x}"),
     Keyword::q(".Q.j12", 1, "{36 sv .Q.nA?x}"),
     Keyword::q(".Q.x12", 1, "{.Q.nA(12#36)vs x}"),
     Keyword::q(".Q.addmonths", 2, "{(`date$y+m)+x-`date$m:`month$x}"),
+    Keyword::q(".Q.opt", 1, r#"{starts:where x like"-[^0-9]*";(`$1_'x starts)!1_'starts _ x}"#),
+    Keyword::q(
+        ".Q.def",
+        2,
+        r#"{given:(key[y]inter key x)#y;
+            x,y,key[given]!{$[10h=type x;first y;0>type x;type[x]$first y;neg[type x]$y]}'[x key given;value given]}"#,
+    ),
     // Application.
     Keyword::q(".Q.fu", 2, "{$[0>type y;x y;x[u](u:distinct y)?y]}"),
     Keyword::q(".Q.fc", 2, "{x y}"),
@@ -61,15 +72,20 @@ pub(super) const KEYWORDS: &[Keyword] = &[
     })
     .taking_name(0),
     Keyword::evaluating(".Q.qp", 1, |evaluator, args| {
-        Ok(if args[0].as_symbol().is_some_and(|name| partitioned(evaluator).contains(name)) { boolean(true) } else { Value::long(0) })
+        Ok(if args[0].as_symbol().is_some_and(|name| partitioned(evaluator).contains(name)) {
+            boolean(true)
+        } else {
+            Value::long(0)
+        })
     })
     .taking_name(0),
     Keyword::q(".Q.cn", 1, "{0^(exec count i by date from x)date}").taking_name(0),
 ];
 
-const TEXTS: [(&str, &str); 9] = [
-(".h.d", " "),
-(".h.sc", "$-.+!*'(),abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"),
+const TEXTS: [(&str, &str); 10] = [
+    (".h.sa", "a{text-decoration:none}a:link{color:024C7E}a:visited{color:024C7E}a:active{color:958600}"),
+    (".h.sb", "body{font:10pt verdana;text-align:justify}"),
+    (".h.sc", "$-.+!*'(),abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"),
     (".Q.a", "abcdefghijklmnopqrstuvwxyz"),
     (".Q.A", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"),
     (".Q.n", "0123456789"),
@@ -84,8 +100,12 @@ const CONTROL_WORDS: [&str; 7] = ["delete", "do", "exec", "if", "select", "updat
 
 /// The names in `.Q` that need a file, a shell or a socket, and those in `.z` that describe the process or its sockets.
 const DENIED: [(&str, &str); 2] = [
-(".Q", "addr bv bvi Cf chk D dpft dpfts dpt dpts dsftg en ens fpn fps fs fsn hdpf hg host hp l ld li lo MAP P par PD pd view vp x Xf"),
-(".z", "a f H h i l o W w X x"),
+    (
+        ".Q",
+        "addr bv bvi Cf chk D dpft dpfts dpt dpts dsftg en ens fpn fps fs fsn hdpf hg host hp l ld li lo \
+         MAP P par PD pd view vp x Xf",
+    ),
+    (".z", "a f H h i l o W w X x"),
 ];
 
 /// A value in one of kdb+'s own namespaces, or the namespace itself.
@@ -93,20 +113,36 @@ pub(crate) fn variable(evaluator: &mut Evaluator, name: &[u8]) -> Option<Result<
     let host = evaluator.host();
     let name = str::from_utf8(name).ok()?;
     Some(Ok(match name {
-        _ if let [b'.', b'z', b'.', letter] = *name.as_bytes() && b"pndtz".contains(&letter.to_ascii_lowercase()) => {
+        _ if let [b'.', b'z', b'.', letter] = *name.as_bytes()
+            && b"pndtz".contains(&letter.to_ascii_lowercase()) =>
+        {
             let (now, kind) = (Value::Atom(Atom::Timestamp(host.now())), cast::kind_from_letter(letter)?);
-            let now = if letter.is_ascii_uppercase() { temporal::change_zone(&now, &host.time_zone(), false) } else { Ok(now) };
+            let now = if letter.is_ascii_uppercase() {
+                temporal::change_zone(&now, &host.time_zone(), false)
+            } else {
+                Ok(now)
+            };
             return Some(now.and_then(|now| temporal::convert(&now, kind)));
         }
         _ if let Some((_, text)) = TEXTS.iter().find(|entry| entry.0 == name) => Value::string(text),
-        _ if let Some((function, _)) = BY_NAME.get(name.strip_prefix(".q.").unwrap_or(name).as_bytes()) => function.clone(),
+        _ if let Some((function, _)) = BY_NAME.get(name.strip_prefix(".q.").unwrap_or(name).as_bytes()) => {
+            function.clone()
+        }
         "csv" | ".q.csv" => Atom::Char(b',').into(),
         ".z.u" => Atom::Symbol(host.user()).into(),
         // The version of the language, which clients test before they use newer parts of it.
-        ".z.K" | ".Q.k" => num::float(4.1),
+        ".z.K" | ".Q.k" => num::float(4.0),
         ".Q.res" => Value::symbols(reserved()),
+        ".h.d" => Atom::Char(b' ').into(),
+        ".h.ty" => {
+            let (names, types) = super::markup::MEDIA_TYPES
+                .into_iter()
+                .map(|(name, media)| (name, Value::string(media)))
+                .unzip::<_, _, Vec<_>, Vec<_>>();
+            return Some(Value::dict(Value::symbols(names), Value::list(types)).map_err(Error::from));
+        }
         ".Q.M" => Value::long(i64::MAX),
-".Q.pf" => Value::symbol("date"),
+        ".Q.pf" => Value::symbol("date"),
         ".Q.pt" => Value::symbols(partitioned(evaluator)),
         ".Q.pv" | ".Q.PV" => return host.variable(b"date"),
         ".Q.pn" => return Some(evaluator.value(&Value::string(".Q.pt!.Q.cn each .Q.pt"))),
@@ -114,10 +150,10 @@ pub(crate) fn variable(evaluator: &mut Evaluator, name: &[u8]) -> Option<Result<
         _ => {
             let (namespace, member) = name.rsplit_once('.')?;
             if DENIED.iter().any(|denied| denied.0 == namespace && denied.1.split(' ').any(|denied| denied == member)) {
-return Some(Err(Error::new("access", name)));
-}
-// The rest of `.z` is callbacks, which have no value until a program sets them.
-return [".Q", ".h", ".j"].contains(&namespace).then(|| Err(Error::new("nyi", name)));
+                return Some(Err(Error::new("access", name)));
+            }
+            // The rest of `.z` is callbacks, which have no value until a program sets them.
+            return [".Q", ".h", ".j"].contains(&namespace).then(|| Err(Error::new("nyi", name)));
         }
     }))
 }
@@ -126,7 +162,10 @@ return [".Q", ".h", ".j"].contains(&namespace).then(|| Err(Error::new("nyi", nam
 fn reserved() -> Vec<&'static str> {
     let is_primitive = |name: &&str| {
         use tickstack_kdb::Function::{Binary, Unary};
-        matches!(super::function(name), Some(Value::Function(Unary(super::op::FIRST_NAMED..) | Binary(super::op::FIRST_NAMED..))))
+        matches!(
+            super::function(name),
+            Some(Value::Function(Unary(super::op::FIRST_NAMED..) | Binary(super::op::FIRST_NAMED..)))
+        )
     };
     let mut names: Vec<_> = super::names().into_iter().filter(is_primitive).chain(CONTROL_WORDS).collect();
     names.sort_unstable();
@@ -135,16 +174,23 @@ fn reserved() -> Vec<&'static str> {
 
 fn namespace(name: &str) -> Result<Value> {
     let (prefix, reserved) = (if name == ".q" { String::new() } else { format!("{name}.") }, reserved());
-    let functions = super::names().into_iter().filter(|name| !reserved.contains(name)).filter_map(|name| Some((name, super::function(name)?)));
+    let functions = super::names()
+        .into_iter()
+        .filter(|name| !reserved.contains(name))
+        .filter_map(|name| Some((name, super::function(name)?)));
     let members = functions.chain(TEXTS.map(|(name, text)| (name, Value::string(text))));
-    let members = members.filter_map(|(name, value)| Some((name.strip_prefix(&prefix).filter(|name| !name.contains('.'))?, value)));
+    let members = members
+        .filter_map(|(name, value)| Some((name.strip_prefix(&prefix).filter(|name| !name.contains('.'))?, value)));
     let (names, values): (Vec<_>, Vec<_>) = [("", Value::NULL)].into_iter().chain(members).unzip();
     Ok(Value::dict(Value::symbols(names), Value::list(values))?)
 }
 
 /// The stored tables whose first column is `date`.
 fn partitioned(evaluator: &Evaluator) -> Vec<Symbol> {
-    let is_dated = |name: &Symbol| matches!(evaluator.schema(name), Ok(Value::Table(rows)) if rows.names().first().is_some_and(|first| **first == *b"date"));
+    let is_dated = |name: &Symbol| match evaluator.schema(name) {
+        Ok(Value::Table(rows)) => rows.names().first().is_some_and(|first| **first == *b"date"),
+        _ => false,
+    };
     let mut names: Vec<Symbol> = evaluator.host().tables().into_iter().filter(is_dated).collect();
     names.sort();
     names
@@ -185,7 +231,9 @@ fn sanitize(x: &Value) -> Result<Value> {
     let mut names: Vec<Vec<u8>> = Vec::new();
     for name in table::names(&table::cols(x)?)? {
         let mut stem = valid_name(&name);
-        if super::keyword(&stem).is_some() || CONTROL_WORDS.iter().chain(&["from", "by", "i"]).any(|word| word.as_bytes() == stem) {
+        if super::keyword(&stem).is_some()
+            || CONTROL_WORDS.iter().chain(&["from", "by", "i"]).any(|word| word.as_bytes() == stem)
+        {
             stem.push(b'1');
         }
         let mut name = stem.clone();
@@ -198,5 +246,9 @@ fn sanitize(x: &Value) -> Result<Value> {
         }
         names.push(name);
     }
-    if table::is_table(x) { table::xcol(&Value::symbols(names), x) } else { Ok(Value::dict(Value::symbols(names), list::collect(items(x)))?) }
+    if table::is_table(x) {
+        table::xcol(&Value::symbols(names), x)
+    } else {
+        Ok(Value::dict(Value::symbols(names), list::collect(items(x)))?)
+    }
 }

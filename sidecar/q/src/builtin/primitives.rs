@@ -5,7 +5,9 @@ use tickstack_kdb::{Atom, Kind, Value};
 use super::Keyword;
 use crate::kernel::list::{self, is_atom, items};
 use crate::kernel::num::{self, boolean};
-use crate::kernel::{aggregate, arithmetic, cast, compare, delimited, group, join, math, matrix, random, search, sort, table, take, text};
+use crate::kernel::{
+    aggregate, arithmetic, cast, compare, delimited, group, join, math, matrix, random, search, sort, table, take, text,
+};
 use crate::{Evaluator, Result, display, fail, sql};
 
 pub(super) const UNARY: &[Keyword] = &[
@@ -96,13 +98,13 @@ pub(super) const BINARY: &[Keyword] = &[
     Keyword::binary("cor", aggregate::cor),
 ];
 
-/// Programs take `value` of a stored symbol column to undo its enumeration. Ours are plain symbols already, so a vector
-/// of them is a call only if its first names something.
+/// Programs take `value` of a stored symbol column to undo its enumeration. Ours are plain symbols already, so a
+/// vector of them is a call only if its first names something.
 fn value(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
-match args[0].as_vector().and(args[0].item(0)).as_ref().and_then(Value::as_symbol) {
-Some(first) if !first.starts_with(b".") && !evaluator.is_defined(first) => Ok(args[0].clone()),
-_ => evaluator.value(&args[0]),
-}
+    match args[0].as_vector().and(args[0].item(0)).as_ref().and_then(Value::as_symbol) {
+        Some(first) if !first.starts_with(b".") && !evaluator.is_defined(first) => Ok(args[0].clone()),
+        _ => evaluator.value(&args[0]),
+    }
 }
 
 fn key(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
@@ -131,8 +133,12 @@ fn dollar(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
             };
             if aggregate::all(&known)? == boolean(true) { Ok(y.clone()) } else { fail("cast") }
         }
-        _ if x.is_list() && [x.clone(), list::item_or_null(x, 0)].iter().any(|row| row.type_code() == Kind::Float as i8) => matrix::mmu(x, y),
-_ => cast::cast(x, y),
+        _ if x.is_list()
+            && [x.clone(), list::item_or_null(x, 0)].iter().any(|row| row.type_code() == Kind::Float as i8) =>
+        {
+            matrix::mmu(x, y)
+        }
+        _ => cast::cast(x, y),
     }
 }
 
@@ -163,7 +169,7 @@ fn query(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value> {
             Ok(y.clone())
         }
         [x @ Value::Atom(_), y] => random::roll(&mut evaluator.session.random, x, y),
-[x, y] => search::find(x, y),
+        [x, y] => search::find(x, y),
         [flags, x, y] if !table::is_table(flags) && flags.as_symbol().is_none() => compare::choose(flags, x, y),
         _ => sql::select(evaluator, args),
     }

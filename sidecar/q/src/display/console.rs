@@ -119,9 +119,9 @@ fn general(list: &Value, width: usize) -> Result<Lines> {
         return collect(items(list).map(|row| line_within(&row, width)));
     }
     if first.count() == 0 {
-return collect(items(list).map(|_| Ok(Vec::new())));
-}
-let cell = |row: Value, index: usize| match &row {
+        return collect(items(list).map(|_| Ok(Vec::new())));
+    }
+    let cell = |row: Value, index: usize| match &row {
         Value::Vector(vector) => Ok(atom_bytes(&vector.get(index))),
         _ => line_within(&list::item(&row, index), width),
     };

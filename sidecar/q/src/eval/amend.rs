@@ -2,6 +2,7 @@
 
 use tickstack_kdb::{Function, Kind, Value};
 
+use super::names::Place;
 use super::{Columns, Evaluator};
 use crate::budget::{admit, tick};
 use crate::builtin::op;
@@ -22,15 +23,18 @@ fn share(y: Option<&Value>, count: usize) -> Result<impl Fn(usize) -> Option<Val
 impl Evaluator<'_> {
     pub(super) fn assignment(&mut self, assignment: &Assignment, columns: &dyn Columns) -> Result<Value> {
         let value = self.evaluate(&assignment.value, columns)?;
-        let path = self.arguments(&assignment.path, columns)?;
+        let mut path = self.arguments(&assignment.path, columns)?;
         let operator = Value::Function(Function::Binary(assignment.operator));
-        let place = self.place(&assignment.name)?;
+        let place = self.place(&assignment.name, &mut path)?;
         if path.is_empty() && assignment.operator == 0 {
             self.put(&place, value.clone());
             return Ok(value);
         }
         let Some(mut target) = self.take(&place) else {
-            if !path.is_empty() {
+            if let (Place::Global(name), false) = (&place, path.is_empty()) {
+                // Not a plain variable, but perhaps a namespace.
+                return self.amend(&Value::symbol(name), &path, &operator, Some(&value)).map(|_| value);
+            } else if !path.is_empty() {
                 return Err(crate::Error::unknown(&assignment.name));
             }
             // A name with no value starts as the operator's identity.

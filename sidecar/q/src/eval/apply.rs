@@ -87,8 +87,10 @@ impl Evaluator<'_> {
             all.extend(given.cloned());
             return self.apply(function, &all);
         }
-        if args.len() < self.rank(value)? || args.iter().any(is_elided) {
-            return Ok(project(value, args));
+        let rank = self.rank(value)?;
+        if args.len() < rank || args.iter().any(is_elided) {
+            let is_variadic = !matches!(function, Function::Lambda(_)) || builtin::keyword_of(value).is_some();
+            return if args.len() <= rank || is_variadic { Ok(project(value, args)) } else { fail("rank") };
         }
         match (function, args) {
             (Function::Unary(number), _) => self.run_keyword(builtin::unary(*number)?, args),

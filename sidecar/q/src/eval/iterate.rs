@@ -95,8 +95,8 @@ impl Evaluator<'_> {
             }
             (Adverb::Prior, [seed, x]) => self.prior(operand, seed, x),
             (Adverb::EachLeft, [x]) => split::vs(operand, x),
-(Adverb::EachRight, [x]) => split::sv(operand, x),
-(Adverb::EachLeft, [x, _]) | (Adverb::EachRight, [_, x]) if is_atom(x) => self.apply(operand, args),
+            (Adverb::EachRight, [x]) => split::sv(operand, x),
+            (Adverb::EachLeft, [x, _]) | (Adverb::EachRight, [_, x]) if is_atom(x) => self.apply(operand, args),
             (Adverb::EachLeft, [x, y]) => list::each(x, |x| self.apply(operand, &[x.clone(), y.clone()])),
             (Adverb::EachRight, [x, y]) => list::each(y, |y| self.apply(operand, &[x.clone(), y.clone()])),
             _ => fail("rank"),
@@ -195,6 +195,10 @@ impl Evaluator<'_> {
 /// `cases'[a;b;…]`: item `i` comes from the argument that `cases[i]` numbers.
 fn case(cases: &Value, args: &[Value]) -> Result<Value> {
     list::common_count(args.iter().chain([cases]))?;
+    let keys: Vec<Value> = args.iter().filter(|arg| matches!(arg, Value::Dict(_))).flat_map(table::key).collect();
+    if keys.windows(2).any(|pair| pair[0] != pair[1]) {
+        return fail("domain");
+    }
     list::try_collect(items(cases).enumerate().map(|(index, case)| match args.get(num::natural(&case)?) {
         Some(arg) => Ok(item(arg, index)),
         None => fail("rank"),

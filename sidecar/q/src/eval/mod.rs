@@ -100,7 +100,7 @@ impl<'a> Evaluator<'a> {
 
     fn text(&mut self, text: &[u8], origin: Origin) -> Result<Value> {
         let text = &*syntax::with_plain_spaces(text);
-if let Some(command) = text.strip_prefix(b"\\") {
+        if let Some(command) = text.strip_prefix(b"\\") {
             return self.system(command);
         }
         let is_in_request = origin == self.origin;
@@ -108,12 +108,15 @@ if let Some(command) = text.strip_prefix(b"\\") {
             .parse_from(text, origin)
             .map_err(|error| if is_in_request { error } else { error.without_position() })?;
         if let (Form::Assign(view), Some(sign), true) = (&program.form, program.at, self.session.context.is_empty())
-&& view.global && view.path.is_empty() && !view.name.contains(&b'.') && syntax::find_name(text, sign, &view.name).is_none()
-&& text.starts_with(&view.name)
-{
-return self.define_view(&view.name, &text[sign + 2..syntax::code_end(text)?]).map(|()| Value::NULL);
-}
-let statements = match &program.form {
+            && view.global
+            && view.path.is_empty()
+            && !view.name.contains(&b'.')
+            && syntax::find_name(text, sign, &view.name).is_none()
+            && text.starts_with(&view.name)
+        {
+            return self.define_view(&view.name, &text[sign + 2..syntax::code_end(text)?]).map(|()| Value::NULL);
+        }
+        let statements = match &program.form {
             Form::Control(Control::Sequence, statements) => statements,
             _ => std::slice::from_ref(&program),
         };

@@ -8,7 +8,7 @@ use tickstack_kdb::{Function, Symbol, Value};
 
 use super::{Columns, Evaluator};
 use crate::budget::{size_in_bytes, tick};
-use crate::builtin;
+use crate::builtin::{self, op};
 use crate::kernel::{cast, list, search, table};
 use crate::{Error, Result};
 
@@ -26,8 +26,8 @@ struct Variable {
     ordinal: u64,
     /// Its size, once measured.
     bytes: Option<usize>,
-/// For a view, its definition. The value is then a lambda, which each read runs.
-view: Option<Symbol>,
+    /// For a view, its definition. The value is then a lambda, which each read runs.
+    view: Option<Symbol>,
 }
 
 /// A bound on names, which cost memory that no value accounts for.
@@ -44,19 +44,31 @@ impl Globals {
             (variable.value, variable.bytes, variable.view) = (value, None, None);
         } else {
             self.defined += 1;
-            self.variables.insert(Symbol::new(name), Variable { value, ordinal: self.defined, bytes: None, view: None });
+            self.variables
+                .insert(Symbol::new(name), Variable { value, ordinal: self.defined, bytes: None, view: None });
         }
     }
 
+    /// The variable that holds a dictionary in which `name` would be an entry, and the keys that lead to it.
+    fn owner<'n>(&self, name: &'n [u8]) -> Option<(&'n [u8], Vec<Value>)> {
+        let dot =
+            memchr::memchr_iter(b'.', name).find(|&dot| matches!(self.get(&name[..dot]), Some(Value::Dict(_))))?;
+        Some((&name[..dot], name[dot + 1..].split(|&byte| byte == b'.').map(Value::symbol).collect()))
+    }
+
     pub fn view(&self, name: &[u8]) -> Option<&[u8]> {
-self.variables.get(name)?.view.as_deref()
-}
+        self.variables.get(name)?.view.as_deref()
+    }
 
-pub fn views(&self) -> impl Iterator<Item = &Symbol> {
-self.variables.iter().filter(|(_, variable)| variable.view.is_some()).map(|(name, _)| name)
-}
+    pub fn views(&self) -> impl Iterator<Item = &Symbol> {
+        self.variables.iter().filter(|(_, variable)| variable.view.is_some()).map(|(name, _)| name)
+    }
 
-fn take(&mut self, name: &[u8]) -> Option<Value> { self.variables.get_mut(name).filter(|variable| variable.view.is_none()).map(|variable| std::mem::replace(&mut variable.value, Value::NULL))
+    fn take(&mut self, name: &[u8]) -> Option<Value> {
+        self.variables
+            .get_mut(name)
+            .filter(|variable| variable.view.is_none())
+            .map(|variable| std::mem::replace(&mut variable.value, Value::NULL))
     }
 
     pub fn bytes(&mut self) -> usize {
@@ -109,12 +121,12 @@ impl Evaluator<'_> {
 
     /// The value of a name as the running code sees it.
     pub fn lookup(&mut self, name: &[u8], columns: &dyn Columns) -> Result<Value> {
-        self.find(name, Some(columns))?.ok_or_else(|| Error::unknown(name))
+        self.find(name, Some(columns), false)?.ok_or_else(|| Error::unknown(name))
     }
 
     /// The value of the global that a symbol names.
     pub fn global(&mut self, name: &[u8]) -> Result<Value> {
-        match self.find(name, None)? {
+        match self.find(name, None, false)? {
             Some(value) => Ok(value),
             None if name.starts_with(b":") => Err(Error::new("access", "a query cannot use files or other processes")),
             None => Err(Error::unknown(name)),
@@ -122,12 +134,13 @@ impl Evaluator<'_> {
     }
 
     /// Without `columns`, the name came from a symbol, which sees only globals.
-    fn find(&mut self, name: &[u8], columns: Option<&dyn Columns>) -> Result<Option<Value>> {
+    fn find(&mut self, name: &[u8], columns: Option<&dyn Columns>, before_dot: bool) -> Result<Option<Value>> {
         if let Some(columns) = columns {
             if let Some(column) = columns.column(name) {
                 return column.map(Some);
             }
-            if let Some(slot) = self.local(name) {
+            // As in q, a dot does not reach into a local.
+            if let Some(slot) = self.local(name).filter(|_| !before_dot) {
                 return Ok(self.frame.locals[slot].clone());
             }
         }
@@ -143,7 +156,7 @@ impl Evaluator<'_> {
         }
         match name.iter().rposition(|&byte| byte == b'.') {
             Some(dot) if dot > 0 && name.len() <= MAX_NAME_BYTES => {
-                match self.deeper(|evaluator| evaluator.find(&name[..dot], columns))? {
+                match self.deeper(|evaluator| evaluator.find(&name[..dot], columns, true))? {
                     Some(whole) => Ok(field(&whole, &name[dot + 1..])),
                     None => Ok(None),
                 }
@@ -155,8 +168,8 @@ impl Evaluator<'_> {
     fn find_global(&mut self, name: &[u8]) -> Result<Option<Value>> {
         let host = self.host;
         if let Some(variable) = self.session.globals.variables.get(name) {
-let value = variable.value.clone();
-if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else { Ok(Some(value)) }
+            let value = variable.value.clone();
+            if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else { Ok(Some(value)) }
         } else if let Some(value) = host.variable(name) {
             value.map(Some).map_err(Error::without_position)
         } else if let Some(rank) = host.rank(name) {
@@ -174,11 +187,13 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
         }
     }
 
-    /// A namespace as a dictionary. In the root, a stored table stands as its schema, so that no rows are fetched.
+    /// A namespace as a dictionary. In the root, a stored table stands as its schema and a view as `::`, so that
+    /// listing it fetches and runs nothing.
     fn namespace(&mut self, namespace: &[u8]) -> Result<Value> {
         let (prefix, names) = (prefix(namespace), self.names_in(namespace));
         let mut value = |name: &Symbol| match &**name {
             [] => Ok(Value::NULL),
+            _ if prefix.is_empty() && self.session.globals.view(name).is_some() => Ok(Value::NULL),
             _ if prefix.is_empty() && self.is_stored(name) => self.schema(name),
             _ => self.deeper(|evaluator| {
                 evaluator.global(&[if prefix.is_empty() { b".." } else { &prefix[..] }, name].concat())
@@ -201,7 +216,7 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
 
     /// Whether a symbol names anything, without fetching a stored table.
     pub(crate) fn is_defined(&mut self, name: &[u8]) -> bool {
-        self.is_stored(name) || !matches!(self.find(name, None), Ok(None))
+        self.is_stored(name) || !matches!(self.find(name, None, false), Ok(None))
     }
 
     /// Whether a symbol names one of the host's tables.
@@ -246,6 +261,11 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
     pub fn set_global(&mut self, name: &[u8], value: Value) -> Result<()> {
         let name = qualified(name, &self.session.context);
         self.check_assignable(&name)?;
+        if let Some((dictionary, keys)) = self.session.globals.owner(&name) {
+            return self
+                .deeper(|evaluator| evaluator.amend(&Value::symbol(dictionary), &keys, &op::ASSIGN, Some(&value)))
+                .map(drop);
+        }
         let is_namespace =
             *name == *b"." || name.starts_with(b".") && self.session.globals.under(&prefix(&name)).next().is_some();
         let (true, Value::Dict(dict)) = (is_namespace, &value) else {
@@ -253,7 +273,9 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
             return Ok(());
         };
         let (prefix, kept) = (prefix(&name), table::names(dict.keys())?);
-        for gone in self.session.globals.children(&prefix).into_iter().filter(|child| !kept.contains(child)) {
+        let staying: foldhash::HashSet<&Symbol> = kept.iter().collect();
+        for gone in self.session.globals.children(&prefix).into_iter().filter(|child| !staying.contains(child)) {
+            crate::budget::spend(self.session.globals.variables.len())?;
             let gone = [&prefix, &*gone].concat();
             let is_within =
                 |name: &[u8]| name.strip_prefix(&gone[..]).is_some_and(|rest| matches!(rest, [] | [b'.', ..]));
@@ -261,7 +283,10 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
         }
         for (child, value) in kept.iter().zip(list::items(dict.values())) {
             let is_plain = child.first().is_some_and(|&first| first != b'.');
-            if is_plain && !(prefix.is_empty() && self.is_stored(child) && value.count() == 0) {
+            let is_stand_in = prefix.is_empty()
+                && (self.is_stored(child) && value.count() == 0
+                    || self.session.globals.view(child).is_some() && value == Value::NULL);
+            if is_plain && !is_stand_in {
                 self.deeper(|evaluator| {
                     evaluator.set_global(&[if prefix.is_empty() { b".." } else { &prefix[..] }, child].concat(), value)
                 })?;
@@ -271,20 +296,30 @@ if variable.view.is_some() { self.apply(&value, &[Value::NULL]).map(Some) } else
     }
 
     /// `name::source`, as the whole of a request.
-pub(super) fn define_view(&mut self, name: &[u8], source: &[u8]) -> Result<()> {
-self.check_assignable(name)?;
-let lambda = self.value(&Value::string([b"{[]", source, b"\n}"].concat()))?;
-self.session.globals.set(name, lambda);
-self.session.globals.variables.entry(Symbol::new(name)).and_modify(|variable| variable.view = Some(Symbol::new(source.trim_ascii())));
-Ok(())
-}
+    pub(super) fn define_view(&mut self, name: &[u8], source: &[u8]) -> Result<()> {
+        self.check_assignable(name)?;
+        let lambda = self.value(&Value::string([b"{[]", source, b"\n}"].concat()))?;
+        self.session.globals.set(name, lambda);
+        self.session
+            .globals
+            .variables
+            .entry(Symbol::new(name))
+            .and_modify(|variable| variable.view = Some(Symbol::new(source.trim_ascii())));
+        Ok(())
+    }
 
-pub(super) fn place(&self, name: &[u8]) -> Result<Place> {
+    /// Where assigning to `name` goes. For an entry of a dictionary, such as `d.a`, its keys go in front of `path`.
+    pub(super) fn place(&self, name: &[u8], path: &mut Vec<Value>) -> Result<Place> {
         if let Some(slot) = self.local(name) {
             return Ok(Place::Local(slot));
         }
         let name = qualified(name, self.context());
-        self.check_assignable(&name).map(|()| Place::Global(name.into_owned()))
+        self.check_assignable(&name)?;
+        let Some((dictionary, keys)) = self.session.globals.owner(&name) else {
+            return Ok(Place::Global(name.into_owned()));
+        };
+        path.splice(0..0, keys);
+        Ok(Place::Global(dictionary.to_vec()))
     }
 
     pub(super) fn put(&mut self, place: &Place, value: Value) {

@@ -16,10 +16,10 @@ pub fn put(target: &mut Value, positions: &[i64], new: &Value, strict: bool) -> 
         _ if positions.is_empty() => {}
         (Value::Vector(vector), Value::Vector(new)) if vector.kind() == new.kind() => scatter(vector, positions, new),
         (Value::Vector(_), _) if strict => return fail("type"),
-        (Value::Table(rows), Value::Table(new)) if new.names().iter().all(|name| rows.names().contains(name)) => {
+        (Value::Table(rows), Value::Table(new)) if table::has_all(rows, new.names())? => {
             let mut columns = rows.columns().to_vec();
             for (name, column) in rows.names().iter().zip(&mut columns) {
-                new.column(name).map_or(Ok(()), |fields| put(column, positions, fields, strict))?;
+                table::find(new, name)?.map_or(Ok(()), |fields| put(column, positions, fields, strict))?;
             }
             *target = table::new(rows.names().clone(), columns)?.into();
         }
@@ -54,7 +54,8 @@ fn scatter(vector: &mut Vector, positions: &[i64], new: &Vector) {
         symbols => {
             let (codes, mut domain) = (symbols.codes().clone(), symbols.domain().clone());
             drop(symbols);
-            let codes = write(codes.into_vec(), positions, new.iter().map(|name| domain.intern(name.bytes())));
+            let names = if let Data::Symbols(names) = new.data() { Some(names.iter()) } else { None };
+            let codes = write(codes.into_vec(), positions, names.into_iter().flatten().map(|name| domain.intern(name)));
             Symbols::new(codes, domain).into()
         },
     );

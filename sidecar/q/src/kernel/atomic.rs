@@ -1,6 +1,6 @@
 //! How a function on atoms and vectors reaches into lists, dictionaries and tables.
 
-use tickstack_kdb::{Dict, Value};
+use tickstack_kdb::{Dict, Symbol, Value};
 
 use super::list::{self, is_atom, item};
 use super::num::simple_kind;
@@ -103,7 +103,7 @@ fn widened(values: Value, like: &Value) -> Result<Value> {
     match (&values, like) {
         (Value::Vector(_), Value::Vector(like)) => super::cast::to_kind(like.kind(), &values),
         (Value::Table(rows), Value::Table(like)) => {
-            let column = |(name, like): (_, &Value)| match rows.column(name) {
+            let column = |(name, like): (&Symbol, &Value)| match table::find(rows, name)? {
                 Some(column) => widened(column.clone(), like),
                 None => list::repeat(&list::null_item(like), rows.rows()),
             };

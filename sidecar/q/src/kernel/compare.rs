@@ -212,13 +212,32 @@ pub fn choose(flags: &Value, x: &Value, y: &Value) -> Result<Value> {
     let flags = num::retype(flags, Kind::Boolean)?;
     let flags = Items::<u8>::of(&flags)?;
     let flags = flags.as_slice();
-    let (x, y) = match (simple_kind(x), simple_kind(y)) {
-        (Some(_), Some(_)) => unified(x, y).map(|(_, x, y)| (x, y))?,
-        _ => (x.clone(), y.clone()),
-    };
-    let (x_step, y_step) = (usize::from(!is_atom(&x)), usize::from(!is_atom(&y)));
-    let place = |index: usize| if flags[index] != 0 { index * x_step } else { x.count() + index * y_step } as i64;
-    list::pick(&join::join(&as_list(&x), &as_list(&y))?, &list::indices(flags.len(), place)?)
+    if simple_kind(x).is_none() || simple_kind(y).is_none() {
+        return choose_items(flags, x, y);
+    }
+    let (kind, x, y) = unified(x, y)?;
+    with_storage!(kind, T => choose_numbers::<T>(flags, &x, &y, kind), _ => choose_items(flags, &x, &y))
+}
+
+/// How far to move through `value` for each flag: an atom serves them all.
+fn step(value: &Value) -> usize {
+    usize::from(!is_atom(value))
+}
+
+fn choose_numbers<T: Num>(flags: &[u8], x: &Value, y: &Value, kind: Kind) -> Result<Value> {
+    let (items, steps, mut index) = ([Items::<T>::of(y)?, Items::of(x)?], [step(y), step(x)], 0);
+    let sides = items.each_ref().map(Items::as_slice);
+    let chosen = Items::Many(flags.into()).map(|flag| {
+        index += 1;
+        sides[usize::from(flag & 1)][(index - 1) * steps[usize::from(flag & 1)]]
+    })?;
+    Ok(chosen.into_value(kind))
+}
+
+fn choose_items(flags: &[u8], x: &Value, y: &Value) -> Result<Value> {
+    let (x_step, y_step, x_count) = (step(x), step(y), x.count());
+    let place = |index: usize| if flags[index] != 0 { index * x_step } else { x_count + index * y_step } as i64;
+    list::pick(&join::join(&as_list(x), &as_list(y))?, &list::indices(flags.len(), place)?)
 }
 
 /// Whether a condition holds: any atom with an integer underneath that is not zero.

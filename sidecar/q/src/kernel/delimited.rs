@@ -13,10 +13,13 @@ use crate::{Error, Result, display, fail};
 
 /// `x 0: y`.
 pub fn file_text(x: &Value, y: &Value) -> Result<Value> {
-    let names_file = |value: &Value| list::item_or_null(value, 0).as_symbol().is_some_and(|name| name.starts_with(b":"));
+    let names_file =
+        |value: &Value| list::item_or_null(value, 0).as_symbol().is_some_and(|name| name.starts_with(b":"));
     match x {
         &Value::Atom(Atom::Char(delimiter)) => prepare(delimiter, y),
-        _ if x.as_symbol().is_some() || names_file(y) => Err(Error::new("access", "a query cannot use files")),
+        _ if x.as_symbol().is_some() || y.as_symbol().is_some() || names_file(y) => {
+            Err(Error::new("access", "a query cannot use files"))
+        }
         _ if let Some(format) = x.as_text() => pairs(format, text_of(y)?),
         Value::List(format) if format.len() >= 2 => load(text_of(&format.get(0))?, &format.get(1), y),
         _ => fail("type"),
@@ -41,7 +44,10 @@ fn quoted(text: Vec<u8>, delimiter: u8) -> Vec<u8> {
 
 fn prepare(delimiter: u8, y: &Value) -> Result<Value> {
     let (heading, columns) = match table::unkey(y) {
-        Ok(rows) => (Some(rows.names().iter().map(|name| quoted(name.to_vec(), delimiter)).collect::<Vec<_>>().join(&delimiter)), rows.columns().to_vec()),
+        Ok(rows) => (
+            Some(rows.names().iter().map(|name| quoted(name.to_vec(), delimiter)).collect::<Vec<_>>().join(&delimiter)),
+            rows.columns().to_vec(),
+        ),
         Err(_) if matches!(y, Value::List(_)) => (None, items(y).collect()),
         Err(error) => return Err(error),
     };
@@ -49,7 +55,9 @@ fn prepare(delimiter: u8, y: &Value) -> Result<Value> {
         Value::Atom(atom) => Ok(quoted(iso_text(&atom), delimiter)),
         text => Ok(quoted(text_of(&text)?.to_vec(), delimiter)),
     };
-    let line = |row| Ok(Value::string(columns.iter().map(|column| cell(column, row)).collect::<Result<Vec<_>>>()?.join(&delimiter)));
+    let line = |row| {
+        Ok(Value::string(columns.iter().map(|column| cell(column, row)).collect::<Result<Vec<_>>>()?.join(&delimiter)))
+    };
     let rows = list::common_count(&columns)?.unwrap_or(0);
     list::try_collect(heading.map(|heading| Ok(Value::string(heading))).into_iter().chain((0..rows).map(line)))
 }
@@ -69,9 +77,11 @@ fn fields(text: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
 fn unquoted(field: &[u8]) -> Vec<u8> {
     let [b'"', inner @ .., b'"'] = field else { return field.to_vec() };
     let mut skip = false;
-    let keep = |byte: &u8| !std::mem::replace(&mut skip, false) && {
-        skip = *byte == b'"';
-        true
+    let keep = |byte: &u8| {
+        !std::mem::replace(&mut skip, false) && {
+            skip = *byte == b'"';
+            true
+        }
     };
     inner.iter().copied().filter(keep).collect()
 }
@@ -98,7 +108,10 @@ fn load(types: &[u8], layout: &Value, y: &Value) -> Result<Value> {
         reserve(rest.len() + types.len(), size_of::<usize>())?;
         let cells: Vec<Vec<u8>> = match delimiter {
             Some(delimiter) => fields(rest, delimiter).take(types.len()).map(unquoted).collect(),
-            None => widths.iter().map(|&width| rest.split_off(..rest.len().min(width as usize)).unwrap_or_default().to_vec()).collect(),
+            None => widths
+                .iter()
+                .map(|&width| rest.split_off(..rest.len().min(width as usize)).unwrap_or_default().to_vec())
+                .collect(),
         };
         for (index, column) in texts.iter_mut().enumerate() {
             column.push(Value::string(cells.get(index).map_or(&[][..], Vec::as_slice)));
@@ -112,7 +125,9 @@ fn load(types: &[u8], layout: &Value, y: &Value) -> Result<Value> {
         return Ok(Table::from_columns(kept.map(named).collect::<Result<Vec<_>>>()?)?.into());
     }
     let is_one_record = y.as_text().is_some_and(|text| !text.contains(&b'\n')) && records.count() == 1;
-    list::try_collect(kept.map(|(&letter, texts)| column(letter, if is_one_record { texts.get(0) } else { texts.into() })))
+    list::try_collect(
+        kept.map(|(&letter, texts)| column(letter, if is_one_record { texts.get(0) } else { texts.into() })),
+    )
 }
 
 /// `"S=;"0:text`: the keys, and the values.
@@ -120,8 +135,12 @@ fn pairs(format: &[u8], text: &[u8]) -> Result<Value> {
     let (&[letter, equals, between] | &[letter, equals, b'*', between]) = format else { return fail("length") };
     let has_quotes = format.len() == 4;
     reserve(text.len(), size_of::<&[u8]>())?;
-    let entries: Vec<&[u8]> = if has_quotes { fields(text, between).collect() } else { text.split(|&byte| byte == between).collect() };
-    let halves = || entries.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.splitn(2, |&byte| byte == equals));
-    let values = halves().map(|mut halves| halves.nth(1).unwrap_or_default()).map(|value| if has_quotes { unquoted(value) } else { value.to_vec() });
+    let entries: Vec<&[u8]> =
+        if has_quotes { fields(text, between).collect() } else { text.split(|&byte| byte == between).collect() };
+    let halves =
+        || entries.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.splitn(2, |&byte| byte == equals));
+    let values = halves()
+        .map(|mut halves| halves.nth(1).unwrap_or_default())
+        .map(|value| if has_quotes { unquoted(value) } else { value.to_vec() });
     Ok(Value::list([column(letter, strings(halves().filter_map(|mut halves| halves.next()))?)?, strings(values)?]))
 }

@@ -1,6 +1,6 @@
 //! Joining and appending.
 
-use tickstack_kdb::{Table, Value, Vector};
+use tickstack_kdb::{Symbol, Table, Value, Vector};
 
 use super::list::{self, as_list, is_atom, is_empty_list, items};
 use super::num::longs;
@@ -10,6 +10,7 @@ use crate::{Result, fail};
 
 /// `x,y`.
 pub fn join(x: &Value, y: &Value) -> Result<Value> {
+    reserve(x.count(), x.as_vector().map_or(size_of::<Value>(), |vector| vector.kind().width().unwrap_or(4)))?;
     let mut joined = x.clone();
     join_onto(&mut joined, y).map(|()| joined)
 }
@@ -58,7 +59,7 @@ fn append_rows(rows: &Table, more: &Table, add: fn(&mut Value, &Value) -> Result
     let same_order = rows.names() == more.names();
     let mut columns = rows.columns().to_vec();
     for (index, (name, column)) in rows.names().iter().zip(&mut columns).enumerate() {
-        let Some(added) = (if same_order { more.columns().get(index) } else { more.column(name) }) else {
+        let Some(added) = (if same_order { more.columns().get(index) } else { table::find(more, name)? }) else {
             return fail("mismatch");
         };
         add(column, added)?;
@@ -125,12 +126,12 @@ pub fn records(like: &Table, y: &Value, lists_are_columns: bool) -> Result<Table
         }
         _ => one_record()?,
     };
-    if rows.names().iter().all(|name| like.names().contains(name)) { Ok(rows) } else { fail("mismatch") }
+    if table::has_all(like, rows.names())? { Ok(rows) } else { fail("mismatch") }
 }
 
 /// `rows` in the columns of `like`, with nulls for those it lacks.
 fn widen(like: &Table, rows: &Table) -> Result<Table> {
-    let column = |(name, like): (_, &Value)| match rows.column(name) {
+    let column = |(name, like): (&Symbol, &Value)| match table::find(rows, name)? {
         Some(column) => Ok(column.clone()),
         None => list::repeat(&list::null_item(like), rows.rows()),
     };
@@ -153,7 +154,7 @@ pub fn upsert(x: &Value, y: &Value) -> Result<Value> {
     let positions = amend::admit_keys(&mut all_keys, &new_keys, true)?;
     let mut columns = values.columns().to_vec();
     for (name, column) in values.names().iter().zip(&mut columns) {
-        match rows.column(name) {
+        match table::find(&rows, name)? {
             Some(fields) => amend::put_growing(column, all_keys.count(), &positions, fields, true)?,
             None => *column = list::pick(column, &list::indices(all_keys.count(), |row| row as i64)?)?,
         }

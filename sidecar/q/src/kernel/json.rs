@@ -29,13 +29,17 @@ impl Writer {
             _ if let Some(text) = x.as_text() => self.string(text)?,
             _ if list::is_generic_null(x) => self.text.extend(b"null"),
             Value::Atom(Atom::Boolean(flag)) => self.text.extend(flag.to_string().bytes()),
-            Value::Atom(atom) if (Kind::Short..=Kind::Float).contains(&atom.kind()) => match Items::<f64>::of(x)?.as_slice()[0] {
+            Value::Atom(atom) if (Kind::Short..=Kind::Float).contains(&atom.kind()) => match Items::<f64>::of(x)?
+                .as_slice()[0]
+            {
                 number if number.is_nan() || number.is_infinite() && self.infinite_is_null => self.text.extend(b"null"),
                 number if number.is_infinite() => self.text.extend(number.to_string().bytes()),
                 _ => self.text.extend(display::atom_bytes(atom)),
             },
             Value::Atom(atom @ Atom::Timestamp(_)) => {
-                self.string(&iso_text(atom).into_iter().map(|byte| if byte == b'D' { b'T' } else { byte }).collect::<Vec<_>>())?;
+                self.string(
+                    &iso_text(atom).into_iter().map(|byte| if byte == b'D' { b'T' } else { byte }).collect::<Vec<_>>(),
+                )?;
             }
             Value::Atom(atom) => self.string(&iso_text(atom))?,
             Value::Function(_) => self.string(&display::line_bytes(x)?)?,
@@ -43,7 +47,8 @@ impl Writer {
             Value::Dict(dict) => self.enclosed(b"{}", items(dict.keys()).zip(items(x)), |writer, (key, value)| {
                 match &key {
                     Value::Atom(atom) => writer.string(&iso_text(atom))?,
-                    _ => writer.string(&key.as_text().map_or_else(|| display::line_bytes(&key), |text| Ok(text.to_vec()))?)?,
+                    _ => writer
+                        .string(&key.as_text().map_or_else(|| display::line_bytes(&key), |text| Ok(text.to_vec()))?)?,
                 }
                 writer.text.push(b':');
                 writer.value(&value)
@@ -53,7 +58,12 @@ impl Writer {
         Ok(())
     }
 
-    fn enclosed<T>(&mut self, brackets: &[u8; 2], items: impl Iterator<Item = T>, write: fn(&mut Writer, T) -> Result<()>) -> Result<()> {
+    fn enclosed<T>(
+        &mut self,
+        brackets: &[u8; 2],
+        items: impl Iterator<Item = T>,
+        write: fn(&mut Writer, T) -> Result<()>,
+    ) -> Result<()> {
         self.text.push(brackets[0]);
         for (index, item) in items.enumerate() {
             self.text.extend((index > 0).then_some(b','));
@@ -93,6 +103,8 @@ fn from_json(json: serde_json::Value) -> Result<Value> {
         Json::Number(number) => float(number.as_f64().unwrap_or(f64::NAN)),
         Json::String(text) => Value::string(text),
         Json::Array(items) => list::try_collect(items.into_iter().map(from_json))?,
-        Json::Object(entries) => Value::dict(Value::symbols(entries.keys()), list::try_collect(entries.into_values().map(from_json))?)?,
+        Json::Object(entries) => {
+            Value::dict(Value::symbols(entries.keys()), list::try_collect(entries.into_values().map(from_json))?)?
+        }
     })
 }

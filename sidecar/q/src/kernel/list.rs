@@ -186,7 +186,11 @@ fn pick_or_null(vector: &Vector, indices: &[i64]) -> Vector {
     let data: Data = match_data!(
         vector.data(),
         buffer => gather(buffer, indices, bytemuck::pod_read_unaligned(null.bytes())).into(),
-        symbols => {
+        symbols => if indices.len() < symbols.domain().len() && symbols.domain().find(b"").is_none() {
+            // Adding the null to a large domain would copy it.
+            let name = |&index: &i64| symbols.codes().get(index as usize).map(|&code| symbols.domain().name(code));
+            indices.iter().map(|index| name(index).unwrap_or_default()).collect::<Symbols>().into()
+        } else {
             let mut domain = symbols.domain().clone();
             let null = domain.intern(b"");
             Symbols::new(gather(symbols.codes(), indices, null), domain).into()

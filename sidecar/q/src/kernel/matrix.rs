@@ -41,7 +41,8 @@ pub fn mmu(x: &Value, y: &Value) -> Result<Value> {
     let product = |left: &Value| match &right {
         Some(right) => Ok(Value::vector(Kind::Float, combine(&row(left)?, right)?)),
         None if left.count() != y.count() => fail("length"),
-        None => spend(y.count()).and_then(|()| Ok(float(row(left)?.iter().zip(row(y)?).fold(0.0, |sum, (x, y)| sum + x * y)))),
+        None => spend(y.count())
+            .and_then(|()| Ok(float(row(left)?.iter().zip(row(y)?).fold(0.0, |sum, (x, y)| sum + x * y)))),
     };
     if matches!(x, Value::List(_)) { list::each(x, product) } else { product(x) }
 }

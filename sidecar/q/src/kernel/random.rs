@@ -52,13 +52,18 @@ pub fn roll(random: &mut Rng, x: &Value, y: &Value) -> Result<Value> {
             let name = |&number: &i64| (0..length).map(|at| b'a' + (number >> (4 * at) & 15) as u8).collect::<Vec<_>>();
             Ok(Value::symbols(integers(&below(1 << (4 * length))?)?.as_slice().iter().map(name)))
         }
-        Atom::Guid(_) => Ok(Value::vector(Kind::Guid, (0..count).map(|_| random.u128(..).to_be_bytes()).collect::<Vec<_>>())),
+        Atom::Guid(_) => {
+            Ok(Value::vector(Kind::Guid, (0..count).map(|_| random.u128(..).to_be_bytes()).collect::<Vec<_>>()))
+        }
         Atom::Long(0) => list::indices(count, |_| random.i64(..)).map(longs),
         Atom::Int(0) => Ok(Value::vector(Kind::Int, (0..count).map(|_| random.i32(..)).collect::<Vec<_>>())),
         _ if is_float(atom.kind()) && distinct => fail("type"),
         _ if is_float(atom.kind()) => {
             let bound = Items::<f64>::of(y)?.as_slice()[0];
-            retype(&Value::vector(Kind::Float, (0..count).map(|_| random.f64() * bound).collect::<Vec<_>>()), atom.kind())
+            retype(
+                &Value::vector(Kind::Float, (0..count).map(|_| random.f64() * bound).collect::<Vec<_>>()),
+                atom.kind(),
+            )
         }
         _ => match Items::<i64>::of(y)?.as_slice()[0] {
             ..0 => fail("domain"),

@@ -55,7 +55,11 @@ pub fn prds(x: &Value) -> Result<Value> {
 pub fn maxs(x: &Value) -> Result<Value> {
     running(x, &compare::greater_of, &|x| {
         let kind = kind_of(x)?;
-        with_storage!(kind, T => scan(x, kind, <T as Num>::NEG_INFINITY, |a, b| if b > a { b } else { a }), _ => fail("type"))
+        with_storage!(
+            kind,
+            T => scan(x, kind, <T as Num>::NEG_INFINITY, |a, b| if b > a { b } else { a }),
+            _ => fail("type"),
+        )
     })
 }
 

@@ -106,7 +106,7 @@ fn row_positions(rows: &Table, wanted: &Table) -> Result<Vec<i64>> {
     let missing = rows.rows() as i64;
     let (mut known, mut found) = (Vec::new(), vec![0; wanted.rows()]);
     for (index, (name, column)) in rows.names().iter().zip(rows.columns()).enumerate() {
-        let Some(fields) = wanted.column(name) else { return fail("mismatch") };
+        let Some(fields) = table::find(wanted, name)? else { return fail("mismatch") };
         let (is_first, is_last) = (index == 0, index + 1 == rows.names().len());
         let next = if missing == 0 { vec![0; wanted.rows()] } else { positions(column, fields)? };
         let own = if is_first && is_last { Vec::new() } else { positions(column, column)? };
@@ -151,6 +151,15 @@ fn shaped(x: &Value, y: &Value, search: Search) -> Result<Value> {
         (Value::Vector(_), Value::List(list)) if list.is_empty() => Ok(longs(Vec::new())),
         (Value::Vector(_), _) => atomic::unary(y, &|leaf| shaped(x, leaf, search)),
         (_, Value::Dict(_)) if rank(x) == 1 => list::each(y, |item| shaped(x, item, search)),
+        // Strings of which the first is one character are still several items, as no vector could equal them all.
+        (_, Value::List(_))
+            if rank(x) == 2
+                && !items(y).all(|item| is_atom(&item))
+                && rank(y) == 1
+                && items(x).all(|item| item.as_vector().is_some()) =>
+        {
+            search(x, y).map(longs)
+        }
         _ if rank(y) < rank(x) && !list::is_empty_list(y) => one(&Value::list([y.clone()])),
         _ if rank(y) > rank(x) && x.count() > 0 => list::each(y, |item| shaped(x, item, search)),
         _ => search(x, y).map(longs),
@@ -165,7 +174,9 @@ pub fn find(x: &Value, y: &Value) -> Result<Value> {
 pub fn is_in(x: &Value, y: &Value) -> Result<Value> {
     match (x, y) {
         (_, Value::Dict(dict)) => is_in(x, dict.values()),
-(Value::Dict(dict), _) if y.as_table().is_none() => Ok(Value::dict(dict.keys().clone(), is_in(dict.values(), y)?)?),
+        (Value::Dict(dict), _) if y.as_table().is_none() => {
+            Ok(Value::dict(dict.keys().clone(), is_in(dict.values(), y)?)?)
+        }
         (Value::Vector(wanted), Value::Vector(among))
             if let (Data::Symbols(wanted), Data::Symbols(among)) = (wanted.data(), among.data())
                 && wanted.domain().len() <= wanted.len() =>
@@ -257,9 +268,11 @@ pub fn locate(x: &Value, index: &Value) -> Result<(Value, Value)> {
         Value::Dict(dict) if dict.is_sorted() => Ok((dict.values().clone(), bin(dict.keys(), index, false)?)),
         Value::Dict(dict) => Ok((dict.values().clone(), find(dict.keys(), index)?)),
         Value::Table(rows) if simple_kind(index) == Some(Kind::Symbol) => {
-            let position = |name: &Value| match rows.names().iter().position(|known| Some(known) == name.as_symbol()) {
-                Some(position) => Ok(Value::long(position as i64)),
-                None => Ok(Value::long(-1)),
+            let position = |name: &Value| {
+                spend(rows.names().len())?;
+                Ok(Value::long(
+                    rows.names().iter().position(|known| Some(known) == name.as_symbol()).map_or(-1, |at| at as i64),
+                ))
             };
             let positions = if is_atom(index) { position(index) } else { list::each(index, position) }?;
             Ok((Value::list(rows.columns().iter().cloned()), positions))

@@ -49,11 +49,13 @@ pub fn vs(x: &Value, y: &Value) -> Result<Value> {
                 None => [b":.", &name[1..]],
             }))
         }
-        (Value::Atom(Atom::Symbol(_)), Value::Atom(Atom::Symbol(name))) => Ok(Value::symbols(name.split(|&byte| byte == b'.'))),
-        (Value::Atom(Atom::Symbol(_)), _) => strings(lines(bytes_of(y)?)),
-        (Value::Atom(Atom::Boolean(false)), Value::Atom(atom)) => {
-            Ok(booleans(big_endian(atom)?.into_iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1 == 1))))
+        (Value::Atom(Atom::Symbol(_)), Value::Atom(Atom::Symbol(name))) => {
+            Ok(Value::symbols(name.split(|&byte| byte == b'.')))
         }
+        (Value::Atom(Atom::Symbol(_)), _) => strings(lines(bytes_of(y)?)),
+        (Value::Atom(Atom::Boolean(false)), Value::Atom(atom)) => Ok(booleans(
+            big_endian(atom)?.into_iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1 == 1)),
+        )),
         (Value::Atom(Atom::Byte(0)), Value::Atom(atom)) => Ok(Value::vector(Kind::Byte, big_endian(atom)?)),
         _ if let (Some(kind), Ok(separator), Ok(text)) = (simple_kind(x), bytes_of(x), bytes_of(y)) => {
             if separator.is_empty() {
@@ -108,17 +110,27 @@ pub fn sv(x: &Value, y: &Value) -> Result<Value> {
             let separator = if names.first().is_some_and(|first| first.starts_with(b":")) { b"/" } else { b"." };
             joined(separator, &strings(names)?).map(Value::symbol)
         }
-        (Value::Atom(Atom::Symbol(_)), 0) => Ok(Value::string([&joined(b"\n", y)?[..], &b"\n"[..y.count().min(1)]].concat())),
+        (Value::Atom(Atom::Symbol(_)), 0) => {
+            Ok(Value::string([&joined(b"\n", y)?[..], &b"\n"[..y.count().min(1)]].concat()))
+        }
         (Value::Atom(Atom::Byte(0)), 4) => from_big_endian(bytes_of(y)?.to_vec()),
         (Value::Atom(Atom::Boolean(false)), 1) if y.count().is_multiple_of(8) => {
             let bits = Items::<u8>::of(y)?;
-            from_big_endian(bits.as_slice().chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit)).collect())
+            from_big_endian(
+                bits.as_slice().chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit)).collect(),
+            )
         }
-        (_, 0) if let (Some(kind), Ok(separator)) = (simple_kind(x), bytes_of(x)) => Ok(Value::vector(kind, joined(separator, y)?)),
+        (_, 0) if let (Some(kind), Ok(separator)) = (simple_kind(x), bytes_of(x)) => {
+            Ok(Value::vector(kind, joined(separator, y)?))
+        }
         _ if y.is_list() && x.as_text().is_none() && x.as_symbol().is_none() => {
             list::common_count([x, y])?;
-            let next = |total: Value, (place, digit): (usize, Value)| arithmetic::add(&arithmetic::multiply(&total, &list::item(x, place))?, &digit);
-            items(y).enumerate().try_fold(boolean(false), |total, digit| crate::budget::tick().and_then(|()| next(total, digit)))
+            let next = |total: Value, (place, digit): (usize, Value)| {
+                arithmetic::add(&arithmetic::multiply(&total, &list::item(x, place))?, &digit)
+            };
+            items(y)
+                .enumerate()
+                .try_fold(boolean(false), |total, digit| crate::budget::tick().and_then(|()| next(total, digit)))
         }
         _ => fail("type"),
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use tickstack_kdb::{Atom, Attribute, Kind, List, Symbol, Table, Value};
 
 use super::list::{self, collect, is_atom, items};
 use super::num::{self, integers, longs};
 use super::{group, join, sort};
+use crate::budget::{reserve, spend};
 use crate::{Error, Result, fail};
 
 /// A table of these columns, with atoms repeated to fit; of one row if all are atoms.
@@ -24,7 +26,7 @@ pub fn new(names: impl Into<Arc<[Symbol]>>, columns: Vec<Value>) -> Result<Table
 
 /// The names in a symbol, a symbol vector or the empty list.
 pub fn names(value: &Value) -> Result<Vec<Symbol>> {
-    crate::budget::reserve(value.count(), size_of::<Value>())?;
+    reserve(value.count(), size_of::<Value>())?;
     match value {
         Value::Dict(_) => fail("type"),
         _ => items(value).map(|name| name.as_symbol().cloned().map_or_else(|| fail("type"), Ok)).collect(),
@@ -95,8 +97,17 @@ pub fn enkey(count: usize, table: &Table) -> Result<Value> {
     }
 }
 
+/// The column of this name, if any. The search is charged to the budget, since a table can be very wide.
+pub fn find<'a>(table: &'a Table, name: &[u8]) -> Result<Option<&'a Value>> {
+    spend(table.names().len()).map(|()| table.column(name))
+}
+
+pub fn has_all(table: &Table, names: &[Symbol]) -> Result<bool> {
+    names.iter().try_fold(true, |all, name| Ok(all && find(table, name)?.is_some()))
+}
+
 pub fn column<'a>(table: &'a Table, name: &[u8]) -> Result<&'a Value> {
-    table.column(name).ok_or_else(|| Error::unknown(name))
+    find(table, name)?.ok_or_else(|| Error::unknown(name))
 }
 
 /// Only the columns named, in that order.
@@ -107,12 +118,14 @@ pub fn project(table: &Table, names: &[Symbol]) -> Result<Table> {
 
 /// All but the columns named.
 pub fn without(table: &Table, names: &[Symbol]) -> Result<Table> {
+    let names: HashSet<&Symbol> = names.iter().collect();
     let kept = table.names().iter().zip(table.columns()).filter(|(name, _)| !names.contains(name));
     Ok(Table::from_columns(kept.map(|(name, column)| (name, column.clone())))?)
 }
 
 /// Replaces the column of this name, or adds it at the end.
 pub fn with_column(table: &Table, name: &Symbol, column: Value) -> Result<Table> {
+    spend(table.names().len())?;
     let (mut names, mut columns) = (table.names().to_vec(), table.columns().to_vec());
     let column = if is_atom(&column) { list::repeat(&column, table.rows())? } else { column };
     match names.iter().position(|known| known == name) {
@@ -141,6 +154,10 @@ pub fn type_letter(column: &Value) -> u8 {
     match (column, column.item(0)) {
         (Value::Vector(vector), _) => vector.kind().letter(),
         (_, Some(Value::Vector(first))) => first.kind().letter().to_ascii_uppercase(),
+        // A schema's empty column of strings still knows what it will hold.
+        (Value::List(list), None) if let Some((items, _)) = list.as_flat() => {
+            items.kind().letter().to_ascii_uppercase()
+        }
         _ => b' ',
     }
 }
@@ -158,8 +175,7 @@ pub fn meta(x: &Value) -> Result<Value> {
 }
 
 fn with_first(names: &[Symbol], table: &Table) -> Result<Table> {
-    let rest = table.names().iter().filter(|name| !names.contains(name));
-    project(table, &names.iter().chain(rest).cloned().collect::<Vec<_>>())
+    project(table, &[names, without(table, names)?.names()].concat())
 }
 
 pub fn xkey(x: &Value, y: &Value) -> Result<Value> {
@@ -177,6 +193,7 @@ pub fn xcol(x: &Value, y: &Value) -> Result<Value> {
     let mut renamed = table.names().to_vec();
     if let Value::Dict(dict) = x {
         for (old, new) in names(dict.keys())?.into_iter().zip(names(dict.values())?) {
+            spend(renamed.len())?;
             let Some(index) = table.names().iter().position(|name| *name == old) else { return fail("length") };
             renamed[index] = new;
         }

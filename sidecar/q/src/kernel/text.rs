@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use tickstack_kdb::{Data, Kind, List, Value, Vector};
+use tickstack_kdb::{Data, Kind, List, Symbols, Value, Vector};
 
+use super::group::Groups;
 use super::list::{self, is_atom, items};
 use super::num::{self, Items, boolean, booleans, kind_of, longs};
 use super::{atomic, cast, math};
@@ -49,8 +50,10 @@ pub fn string(x: &Value) -> Result<Value> {
 pub fn map_names(x: &Value, change: impl Fn(&[u8]) -> Vec<u8>) -> Result<Value> {
     match x {
         Value::Vector(vector) if let Data::Symbols(symbols) = vector.data() => {
-            reserve(symbols.len(), size_of::<u32>())?;
-            Ok(Value::symbols(symbols.iter().map(change)))
+            let groups = Groups::of(x)?;
+            let changed: Symbols = groups.firsts.iter().map(|&first| change(symbols.get(first as usize))).collect();
+            let codes: Vec<u32> = groups.ids.iter().map(|&id| changed.codes()[id as usize]).collect();
+            Ok(Vector::from(Symbols::new(codes, changed.domain().clone())).into())
         }
         _ => x.as_symbol().map_or_else(|| fail("type"), |name| Ok(Value::symbol(change(name)))),
     }

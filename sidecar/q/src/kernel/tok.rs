@@ -52,10 +52,14 @@ pub fn try_parse(kind: Kind, text: &[u8]) -> Option<Atom> {
     }
 }
 
+fn atom<T: Num>(kind: Kind, item: T) -> Atom {
+    Atom::from_bytes(kind, bytemuck::bytes_of(&item))
+}
+
 fn narrow(kind: Kind, value: i64) -> Option<Atom> {
     with_storage!(
         kind,
-        T => Some(T::from_i64(value)).filter(|item| item.to_i64() == value).map(|item| Atom::from_bytes(kind, bytemuck::bytes_of(&item))),
+        T => (T::from_i64(value).to_i64() == value).then(|| atom(kind, T::from_i64(value))),
         _ => None,
     )
 }
@@ -71,7 +75,7 @@ fn special(kind: Kind, text: &str) -> Option<Atom> {
     };
     with_storage!(
         kind,
-        T => Some(Atom::from_bytes(kind, bytemuck::bytes_of(if sign > 0 { &<T as Num>::INFINITY } else { &<T as Num>::NEG_INFINITY }))),
+        T => Some(atom(kind, if sign > 0 { <T as Num>::INFINITY } else { <T as Num>::NEG_INFINITY })),
         _ => None,
     )
 }

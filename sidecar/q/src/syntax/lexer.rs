@@ -146,28 +146,36 @@ pub(crate) fn find_name(text: &[u8], start: usize, name: &[u8]) -> Option<usize>
     tokens.iter().find(|(token, ..)| matches!(token, Token::Name(found) if **found == *name)).map(|&(_, at, _)| at)
 }
 
+/// The text cut into its tokens, and the spaces and comments between them.
+pub(crate) fn pieces(text: &[u8]) -> Result<Vec<&[u8]>> {
+    let bounds: Vec<usize> =
+        [0].into_iter().chain(tokens(text, 0)?.iter().flat_map(|&(_, at, end)| [at, end])).collect();
+    Ok(bounds.windows(2).map(|pair| &text[pair[0]..pair[1]]).filter(|piece| !piece.is_empty()).collect())
+}
+
 /// Where the last token ends, before any comment.
 pub(crate) fn code_end(text: &[u8]) -> Result<usize> {
-Ok(tokens(text, 0)?.iter().rev().nth(1).map_or(0, |&(.., end)| end))
+    Ok(tokens(text, 0)?.iter().rev().nth(1).map_or(0, |&(.., end)| end))
 }
 
 /// The text with plain spaces for the no-break spaces and byte-order marks that pasting brings, outside strings.
 /// Every byte keeps its position.
 pub(crate) fn with_plain_spaces(text: &[u8]) -> Cow<'_, [u8]> {
-let mut plain = Cow::Borrowed(text);
-let mut at = if text.is_ascii() { text.len() } else { 0 };
-while at < text.len() {
-let space = ["\u{a0}", "\u{feff}", "\u{200b}"].into_iter().find(|space| text[at..].starts_with(space.as_bytes()));
-at = match (space, text[at]) {
-(Some(space), _) => {
-plain.to_mut()[at..at + space.len()].fill(b' ');
-at + space.len()
-}
-(_, b'"') => literal::string(text, at).map_or(text.len(), |(_, end)| end),
-_ => skip_blanks(&plain, at).max(at + 1),
-};
-}
-plain
+    let mut plain = Cow::Borrowed(text);
+    let mut at = if text.is_ascii() { text.len() } else { 0 };
+    while at < text.len() {
+        let space =
+            ["\u{a0}", "\u{feff}", "\u{200b}"].into_iter().find(|space| text[at..].starts_with(space.as_bytes()));
+        at = match (space, text[at]) {
+            (Some(space), _) => {
+                plain.to_mut()[at..at + space.len()].fill(b' ');
+                at + space.len()
+            }
+            (_, b'"') => literal::string(text, at).map_or(text.len(), |(_, end)| end),
+            _ => skip_blanks(&plain, at).max(at + 1),
+        };
+    }
+    plain
 }
 
 /// The statements of a script. Each starts at the left margin, and goes on over the indented lines after it.

@@ -87,7 +87,7 @@ pub(super) fn numbers(text: &[u8], start: usize) -> Result<(Value, usize)> {
     }
     let mut items = vec![first];
     loop {
-        let next = end + text[end..].iter().take_while(|&&byte| byte == b' ').count();
+        let next = end + text[end..].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
         let is_other_token = |rest: &[u8]| rest.starts_with(b"0x") || matches!(rest, [b'0'..=b'2', b':', ..]);
         if next == end || !starts_number(text, next) || is_other_token(&text[next..]) {
             break;

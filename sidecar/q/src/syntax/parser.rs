@@ -169,9 +169,7 @@ impl Parser<'_> {
         }
         if is_infix {
             let function = match left.as_constant() {
-                Some(&Value::Function(Function::Binary(number))) if self.is_k && number < op::FIRST_NAMED => {
-                    Expression::constant(Value::Function(Function::Unary(number)), left.at)
-                }
+                Some(Value::Function(Function::Binary(_))) if self.is_k => unary_form(left),
                 Some(Value::Function(Function::Unary(_))) | None => left,
                 Some(function) => {
                     let error = Error::new(&crate::display::line(function), "it needs an argument on its left");
@@ -189,8 +187,9 @@ impl Parser<'_> {
             let right = self.phrase(None)?;
             applied(second.expression, Some(left), right)
         } else {
+            // An operator in parentheses, as in `(-)x`, is its unary form.
             let argument = self.phrase(Some(second))?;
-            applied(left, None, argument)
+            applied(unary_form(left), None, argument)
         }
     }
 
@@ -263,9 +262,8 @@ impl Parser<'_> {
                 b"while" => self.control(Control::While, at).map(noun),
                 _ if let Some((function, is_infix)) = builtin::keyword(&name) => constant(function.clone(), is_infix),
                 _ => {
-                    let stem = name.split(|&byte| byte == b'.').next().unwrap_or_default();
                     let rank =
-                        [b"x", b"y", b"z"].iter().position(|implicit| *implicit == stem).map_or(0, |index| index + 1);
+                        [b"x", b"y", b"z"].iter().position(|implicit| **implicit == *name).map_or(0, |index| index + 1);
                     self.lambda.implicit_rank = self.lambda.implicit_rank.max(rank);
                     Expression::new(Form::Name(name), Some(at)).map(noun)
                 }
@@ -308,6 +306,9 @@ impl Parser<'_> {
                 Token::Name(_) if names.len() == MAX_PARAMETERS => {
                     return Err(Error::new("params", "a lambda takes at most 8"));
                 }
+                Token::Name(name) if builtin::keyword(name).is_some() => {
+                    return Err(Error::new("assign", format!("{name} is a keyword")));
+                }
                 Token::Name(name) if separated => names.push(name.clone()),
                 _ => return Err(self.unexpected("parameters are names with semicolons between")),
             }
@@ -338,6 +339,15 @@ impl Parser<'_> {
         Callable::Code(Arc::new(Code { rank, names, body, origin: self.origin })).attach_to(&lambda);
         let form = Form::Constant(Value::Function(Function::Lambda(Arc::new(lambda))));
         Ok(Expression { form, at: Some(at), height })
+    }
+}
+
+fn unary_form(function: Expression) -> Expression {
+    match function.as_constant() {
+        Some(&Value::Function(Function::Binary(number @ 1..op::FIRST_NAMED))) => {
+            Expression::constant(Value::Function(Function::Unary(number)), function.at)
+        }
+        _ => function,
     }
 }
 

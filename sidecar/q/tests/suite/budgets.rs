@@ -40,7 +40,8 @@ fn a_cancel_stops_a_request_that_is_running() {
         }
     }
     let host = CancelsWhenCalled(Cancel::default());
-    let error = Session::default().run(&Value::string("show 1;while[1;]"), &host, &Limits::default(), &host.0).unwrap_err();
+    let error =
+        Session::default().run(&Value::string("show 1;while[1;]"), &host, &Limits::default(), &host.0).unwrap_err();
     assert_eq!(error.to_string(), "stop: the query was cancelled");
 }
 
@@ -63,6 +64,8 @@ fn greedy_work_runs_out_of_memory() {
         "f:{x,y};do[100;f:{z}[f;f]]",
         "10000#enlist til 10000",
         "-8!10000#enlist til 10000",
+        "distinct 100000#enlist til 100000",
+        "([]a:1000#`$100000#\"a\")",
         ".j.j 10000#enlist til 10000",
         "{(`$\"v\",string x)set til 10000}each til 10000",
         "x:`$100000#\"a\";string 1000#x",
@@ -88,7 +91,7 @@ fn runaway_recursion_fits_the_stated_stack() {
         "f:{f/[1;x]};f 1",
         "f:{@[x;0;{f enlist x}]};f 1 2",
         "f:{select f a from([]a:x)};f 1 2",
-        "f:{select f a by a from([]a:x)};f 1 2",
+        "f:{select b:f a by a from([]a:x)};f 1 2",
         "s:\"value s\";value s",
         "t:(eval;`t);eval t",
         "a:`a;a[1]",
@@ -103,8 +106,20 @@ fn runaway_recursion_fits_the_stated_stack() {
 
 #[test]
 fn deep_text_and_deep_values_are_refused() {
-    let texts = ["(".repeat(100_000), "{".repeat(100_000), "1+".repeat(100_000), format!("x{}", "[0]".repeat(100_000)), format!("f{}", "'".repeat(100_000))];
-    let values = ["100000 enlist/1", "x:1;do[100000;x:enlist x]", "f:+;do[100000;f:(f')]", "f:neg;do[100000;f:('[neg;f])]", "x:(1;`a);do[100000;x[0]:x]"];
+    let texts = [
+        "(".repeat(100_000),
+        "{".repeat(100_000),
+        "1+".repeat(100_000),
+        format!("x{}", "[0]".repeat(100_000)),
+        format!("f{}", "'".repeat(100_000)),
+    ];
+    let values = [
+        "100000 enlist/1",
+        "x:1;do[100000;x:enlist x]",
+        "f:+;do[100000;f:(f')]",
+        "f:neg;do[100000;f:('[neg;f])]",
+        "x:(1;`a);do[100000;x[0]:x]",
+    ];
     all_fail_with("limit", Limits::default(), &texts.each_ref().map(String::as_str));
     all_fail_with("limit", Limits::default(), &values);
 }
@@ -112,7 +127,8 @@ fn deep_text_and_deep_values_are_refused() {
 #[test]
 fn the_deepest_value_can_be_sent_and_dropped_on_an_ordinary_stack() {
     let text = Value::string(format!("{} enlist/1", MAX_NESTING + 1));
-    let value = on_big_stack(|| Session::default().run(&text, &NoHost, &Limits::default(), &Cancel::default())).unwrap();
+    let value =
+        on_big_stack(|| Session::default().run(&text, &NoHost, &Limits::default(), &Cancel::default())).unwrap();
     assert_eq!(value.extent().depth, MAX_NESTING);
     assert!(ipc::encode(&value).len() > MAX_NESTING);
 }

@@ -15,8 +15,8 @@ pub fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 /// Its clock stands at 2024.07.01D14:30:00 UTC, in New York.
 struct Terminal {
-printed: RefCell<Vec<u8>>,
-clock_shift: i64,
+    printed: RefCell<Vec<u8>>,
+    clock_shift: i64,
 }
 
 impl Host for Terminal {
@@ -29,7 +29,7 @@ impl Host for Terminal {
     }
 
     fn user(&self) -> Symbol {
-        Symbol::new("tester")
+        Symbol::new(if self.clock_shift == 0 { "tester" } else { "another" })
     }
 
     fn print(&self, text: &[u8]) {
@@ -41,8 +41,8 @@ impl Host for Terminal {
 pub struct Console {
     pub session: Session,
     pub limits: Limits,
-/// In nanoseconds.
-pub clock_shift: i64,
+    /// In nanoseconds. A shift also changes the user.
+    pub clock_shift: i64,
 }
 
 impl Console {

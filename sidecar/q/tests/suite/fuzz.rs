@@ -10,12 +10,22 @@ use tickstack_q::{Cancel, Limits, NoHost, Session, builtin};
 
 use crate::console::on_big_stack;
 
-/// Awkward values of every type and shape, with `¦` between them.
-const VALUES: &str = r#"0¦1¦2¦-1¦-3¦0N¦0W¦-0W¦9223372036854775806¦1b¦0b¦0x00¦0xff¦2h¦0Nh¦-7h¦3i¦0Wi¦0Ni¦1.5e¦-2.5¦0n¦0w¦1e300¦"a"¦" "¦"J"¦"j"¦","¦`¦`a¦`t¦`k¦`d¦`.¦`s¦`u¦`date¦`year¦`3¦0Ng¦2024.01.02¦0Nd¦0Wd¦-0Wd¦2024.01m¦0Wm¦2024.01.02D03:04:05¦0Wp¦-0Wp¦0Np¦2024.01.02T03:04¦0wz¦0D00:05¦-0Wn¦09:30¦0Wu¦09:30:01¦09:30:01.002¦()¦""¦0#0¦0#`¦0#0n¦enlist 1¦enlist`a¦enlist()¦0 1¦1 2 3¦3 0N -1¦0N 2¦2 0N¦0W 0W¦101b¦0x0102¦0x0102030405060708¦1 0N 3h¦2 1 2i¦1 0n -0w¦1 2 3e¦"abc"¦"a*[b"¦"S=;"¦"1+1"¦"2024.01.02"¦"[1,{\"a\":null}]"¦`a`b¦`a`a`¦`b`c`a¦3#0Ng¦2024.01.02 0N 0W¦09:30 0N 10:00¦(1;`a;"b")¦(1 2;3 4)¦(1 2f;3 4f)¦(1 2;3;())¦("ab";"";"c")¦("JS";",")¦("J*";1 2)¦(::;1)¦(sum;1 2 3)¦(+;`a;1)¦enlist(>;`a;1)¦()!()¦d¦1 2!`a`b¦`a`b!(1 2;3 4)¦`b`c!(1;"x")¦`s#1 2!3 4¦("ab";1)!(d;d)¦(enlist`a)!enlist(sum;`b)¦t¦0#t¦k¦0#k¦([]a:(1 2;3);c:("x";"yz"))¦([]a:1 2)!3 4¦1 2!([]a:1 2)¦flip(0#`)!()¦flip`a`a!(1 2;3 4)¦`s#1 2 3¦::¦+¦neg¦,¦:¦{x}¦{x+y}¦{z}¦+[1]¦(1;)¦sums¦<>¦'¦count'"#;
+/// Awkward values of every type and shape, with `¦` or a new line between them.
+const VALUES: &str = r#"
+0¦1¦2¦-1¦-3¦0N¦0W¦-0W¦9223372036854775806¦1b¦0b¦0x00¦0xff¦2h¦0Nh¦-7h¦3i¦0Wi¦0Ni¦1.5e¦-2.5¦0n¦0w¦1e300¦"a"¦" "¦"J"
+"j"¦","¦`¦`a¦`t¦`k¦`d¦`.¦`s¦`u¦`date¦`year¦`3¦0Ng¦2024.01.02¦0Nd¦0Wd¦-0Wd¦2024.01m¦0Wm¦2024.01.02D03:04:05¦0Wp
+-0Wp¦0Np¦2024.01.02T03:04¦0wz¦0D00:05¦-0Wn¦09:30¦0Wu¦09:30:01¦09:30:01.002¦()¦""¦0#0¦0#`¦0#0n¦enlist 1¦enlist`a
+enlist()¦0 1¦1 2 3¦3 0N -1¦0N 2¦2 0N¦0W 0W¦101b¦0x0102¦0x0102030405060708¦1 0N 3h¦2 1 2i¦1 0n -0w¦1 2 3e¦"abc"
+"a*[b"¦"S=;"¦"1+1"¦"2024.01.02"¦"[1,{\"a\":null}]"¦`a`b¦`a`a`¦`b`c`a¦3#0Ng¦2024.01.02 0N 0W¦09:30 0N 10:00
+(1;`a;"b")¦(1 2;3 4)¦(1 2f;3 4f)¦(1 2;3;())¦("ab";"";"c")¦("JS";",")¦("J*";1 2)¦(::;1)¦(sum;1 2 3)¦(+;`a;1)
+enlist(>;`a;1)¦()!()¦d¦1 2!`a`b¦`a`b!(1 2;3 4)¦`b`c!(1;"x")¦`s#1 2!3 4¦("ab";1)!(d;d)¦(enlist`a)!enlist(sum;`b)¦t
+0#t¦k¦0#k¦([]a:(1 2;3);c:("x";"yz"))¦([]a:1 2)!3 4¦1 2!([]a:1 2)¦flip(0#`)!()¦flip`a`a!(1 2;3 4)¦`s#1 2 3¦::¦+
+neg¦,¦:¦{x}¦{x+y}¦{z}¦+[1]¦(1;)¦sums¦<>¦'¦count'"#;
 
 const OPERATORS: &str = ": + - * % & | ^ = < > $ , # _ ~ ! ? @ . 0: <> <= >=";
 const ITERATORS: [&str; 6] = ["'", "/", "\\", "':", "/:", "\\:"];
-const SYNTAX: &str = "( ) [ ] { } ; ; :: +: ' / \\ ': /: \\: \" ` ([] ([ $[ if[ do[ while[ select exec update delete by from where distinct x y t k d a b i .z.s .n.a a.b k) 0x 1e 2024.01 12: 0D -";
+const SYNTAX: &str = "( ) [ ] { } ; ; :: +: ' / \\ ': /: \\: \" ` ([] ([ $[ if[ do[ while[ \
+    select exec update delete by from where distinct x y t k d a b i .z.s .n.a a.b k) 0x 1e 2024.01 12: 0D -";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -50,7 +60,7 @@ fn survives(rounds: u64, mut request: impl FnMut(&mut Rng) -> String + Send) {
 
 #[test]
 fn token_soup_never_panics() {
-    let (values, functions): (Vec<_>, Vec<_>) = (VALUES.split('¦').collect(), builtin::names());
+    let (values, functions): (Vec<_>, Vec<_>) = (VALUES.trim().split(['¦', '\n']).collect(), builtin::names());
     let syntax: Vec<_> = SYNTAX.split(' ').chain(OPERATORS.split(' ')).chain(["\n", "\n/\n", "é", "\0"]).collect();
     survives(30_000, |random| {
         let length = random.usize(1..10);
@@ -64,7 +74,8 @@ fn token_soup_never_panics() {
 
 #[test]
 fn no_function_panics_on_any_arguments() {
-    let (values, operators): (Vec<_>, Vec<_>) = (VALUES.split('¦').collect(), OPERATORS.split(' ').collect());
+    let (values, operators): (Vec<_>, Vec<_>) =
+        (VALUES.trim().split(['¦', '\n']).collect(), OPERATORS.split(' ').collect());
     let names = builtin::names();
     survives(60_000, |random| {
         let function = match random.u8(..8) {

@@ -14,13 +14,20 @@ struct Plant {
 
 fn trades() -> Table {
     let dates = Value::vector(Kind::Date, vec![0i32, 0, 1]);
-    Table::from_columns([("date", dates), ("sym", Value::symbols(["a", "b", "a"])), ("size", Value::vector(Kind::Long, vec![1i64, 2, 3]))]).unwrap()
+    Table::from_columns([
+        ("date", dates),
+        ("sym", Value::symbols(["a", "b", "a"])),
+        ("size", Value::vector(Kind::Long, vec![1i64, 2, 3])),
+    ])
+    .unwrap()
 }
 
 impl Host for Plant {
     fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
         Some(Ok(match name {
-            b".u" => Value::dict(Value::symbols(["i", "L"]), Value::list([Value::long(7), Value::symbol(":log")])).unwrap(),
+            b".u" => {
+                Value::dict(Value::symbols(["i", "L"]), Value::list([Value::long(7), Value::symbol(":log")])).unwrap()
+            }
             b".u.t" => Value::symbols(["quote", "trade"]),
             b"date" => Value::vector(Kind::Date, vec![0i32, 1, 2]),
             _ => return None,
@@ -142,14 +149,25 @@ fn the_host_gets_the_functional_form() {
     let plant = Plant::default();
     ask(&plant, "select[2] sum size by sym from trade where size>1,sym=`a");
     let query = plant.queries.borrow()[0].clone();
-    let shown = [Value::list(query.constraints), query.by, query.columns, query.limit.unwrap()].map(|part| display::line(&part));
+    let shown = [Value::list(query.constraints), query.by, query.columns, query.limit.unwrap()]
+        .map(|part| display::line(&part));
     assert_eq!(shown, ["((>;`size;1);(=;`sym;,`a))", "(,`sym)!,`sym", "(,`size)!,(sum;`size)", "2"]);
 }
 
 #[test]
 fn a_stored_table_cannot_be_changed_but_a_local_may_hide_it() {
     let plant = Plant::default();
-    for query in ["trade:1", "trade,:1", "`trade set 1", "`trade insert 1", "`trade upsert 1", "`sym xasc`trade", "@[`trade;0;:;1]", "trade::1", "1!`trade"] {
+    for query in [
+        "trade:1",
+        "trade,:1",
+        "`trade set 1",
+        "`trade insert 1",
+        "`trade upsert 1",
+        "`sym xasc`trade",
+        "@[`trade;0;:;1]",
+        "trade::1",
+        "1!`trade",
+    ] {
         assert_eq!(run(&plant, &Value::string(query)).unwrap_err().word(), "noupdate", "{query}");
     }
     assert_eq!(ask(&plant, "{trade:til x;count trade}5"), "5");
@@ -161,7 +179,10 @@ fn every_built_in_function_survives_a_round_trip() {
     for name in builtin::names().into_iter().chain(["+", "<=", "<>", "0:"]) {
         let returned = ipc::decode(&ipc::encode(&builtin::function(name).unwrap())).unwrap();
         let synonyms = [("and", "&"), ("or", "|"), ("get", "value"), ("mmu", "$")];
-        assert_eq!(builtin::name_of(&returned), Some(synonyms.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1)));
+        assert_eq!(
+            builtin::name_of(&returned),
+            Some(synonyms.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1))
+        );
     }
 }
 
@@ -205,7 +226,8 @@ fn an_error_in_an_earlier_request_s_function_points_at_the_call() {
 
 #[test]
 fn a_script_s_statements_start_at_the_margin() {
-    let script = "\u{feff}/ totals\r\n\\d .lib\r\ntotal:{[x]\r\n  / inside\r\n  sum x\r\n }\r\n/\r\nnot code\r\n\\\r\nn:total 1 2\r\n\\\r\nnor this";
+    let script = "\u{feff}/ totals\r\n\\d .lib\r\ntotal:{[x]\r\n  / inside\r\n  sum x\r\n }\r\n\
+        /\r\nnot code\r\n\\\r\nn:total 1 2\r\n\\\r\nnor this";
     let mut session = Session::default();
     session.load(script.as_bytes(), &NoHost, &Limits::default(), &Cancel::default()).unwrap();
     assert_eq!(session.get(b".lib.n"), Some(&Value::long(3)));
