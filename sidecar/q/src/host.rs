@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 use tickstack_kdb::{Symbol, Table, Value, timestamp_from_instant};
 
+use crate::sql::Matched;
 use crate::{Error, Evaluator, Query};
 
 /// Names reach a host whole, such as `.u.sub`, and only after the session's own variables have been tried.
@@ -69,6 +70,12 @@ pub trait Host {
     fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value, Error> {
         let table = crate::kernel::table::enkey(self.key_columns(name), &self.table(name)?)?;
         evaluator.select(&table, query)
+    }
+
+    /// The rows in force at the moments `wanted`, among those that `query` chooses from a stored table. The query has
+    /// only constraints and a choice of columns.
+    fn as_of(&self, name: &[u8], query: &Query, wanted: &Table, evaluator: &mut Evaluator) -> Result<Matched, Error> {
+        crate::sql::as_of(&crate::kernel::table::unkey(&self.select(name, query, evaluator)?)?, wanted)
     }
 }
 

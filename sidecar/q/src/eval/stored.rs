@@ -10,7 +10,7 @@ use crate::{Result, fail};
 
 impl Evaluator<'_> {
     /// The stored table that `trade`, `` value`trade `` or `value t` stands for.
-    fn stored_name(&mut self, expression: &Expression, columns: &dyn Columns) -> Option<Symbol> {
+    pub(crate) fn stored_name(&mut self, expression: &Expression, columns: &dyn Columns) -> Option<Symbol> {
         match &expression.form {
             Form::Name(name) => self.means_stored(name, columns).then(|| name.clone()),
             Form::Apply(function, args) if function.as_constant() == Some(&op::VALUE) => match &args[..] {
@@ -33,13 +33,16 @@ impl Evaluator<'_> {
         columns: &dyn Columns,
     ) -> Result<Option<Value>> {
         let function = match &function.form {
-Form::Constant(function) => function,
-Form::Name(name) if name.starts_with(b".Q.") => &self.lookup(name, columns)?,
-_ => return Ok(None),
-};
-let Some(keyword) = builtin::keyword_of(function) else {
+            Form::Constant(function) => function,
+            Form::Name(name) if name.starts_with(b".Q.") => &self.lookup(name, columns)?,
+            _ => return Ok(None),
+        };
+        let Some(keyword) = builtin::keyword_of(function) else {
             return Ok(None);
         };
+        if let Some(joined) = crate::sql::join_to_stored(self, keyword.name, args, columns)? {
+            return Ok(Some(joined));
+        }
         let is_query = *function == op::QUERY && args.len() > 3;
         let by_name = if is_query { 1 } else { keyword.by_name };
         let is_part =

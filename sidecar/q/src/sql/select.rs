@@ -1,160 +1,123 @@
 //! `select` and `exec` on a table in memory.
 
-use tickstack_kdb::{Atom, Attribute, Symbol, Table, Value};
+use tickstack_kdb::{Attribute, Table, Value};
 
 use super::Query;
-use crate::kernel::group::{self, Groups};
-use crate::kernel::list::{self, is_atom, is_empty_list, items};
+use super::clause::{Clause, is_aggregate};
+use super::partition::Partition;
+use super::rows::{Group, Rows};
+use crate::kernel::list::{self, is_atom};
 use crate::kernel::num::{integers, longs};
-use crate::kernel::{sort, table, take};
-use crate::{Columns, Evaluator, Expression, Result, fail};
-
-/// Some rows of a table; all of them if there are no indices.
-struct Rows<'a> {
-    table: &'a Table,
-    indices: Option<&'a [i64]>,
-}
-
-impl Rows<'_> {
-    fn count(&self) -> usize {
-        self.indices.map_or(self.table.rows(), <[i64]>::len)
-    }
-
-    fn of(&self, whole: &Value) -> Result<Value> {
-        self.indices.map_or_else(|| Ok(whole.clone()), |indices| list::pick(whole, indices))
-    }
-
-    /// Positions among these rows, as rows of the table.
-    fn narrowed(&self, positions: &[i64]) -> Vec<i64> {
-        let row =
-            |&position: &i64| self.indices.map_or(position, |rows| rows.get(position as usize).copied().unwrap_or(-1));
-        positions.iter().map(row).collect()
-    }
-}
-
-impl Columns for Rows<'_> {
-    fn column(&self, name: &[u8]) -> Option<Result<Value>> {
-        match (self.table.column(name), self.indices) {
-            (Some(column), _) => Some(self.of(column)),
-            (None, Some(indices)) if name == b"i" => Some(Ok(longs(indices.to_vec()))),
-            (None, None) if name == b"i" => Some(list::til(&Value::long(self.count() as i64))),
-            _ => None,
-        }
-    }
-}
-
-/// A by or select clause: named expressions, or one with no name.
-struct Clause {
-    names: Option<Vec<Symbol>>,
-    expressions: Vec<Expression>,
-}
-
-impl Clause {
-    fn new(clause: &Value) -> Result<Clause> {
-        Ok(match clause {
-            Value::Dict(dict) => Clause {
-                names: Some(table::names(dict.keys())?),
-                expressions: items(dict.values()).map(|tree| Expression::from_tree(&tree)).collect::<Result<_>>()?,
-            },
-            _ => Clause { names: None, expressions: vec![Expression::from_tree(clause)?] },
-        })
-    }
-
-    fn evaluate(&self, evaluator: &mut Evaluator, rows: &Rows) -> Result<Vec<Value>> {
-        self.expressions.iter().map(|expression| evaluator.evaluate(expression, rows)).collect()
-    }
-
-    /// A table if the expressions have names, and otherwise the one column.
-    fn assemble(&self, mut columns: Vec<Value>) -> Result<Value> {
-        match &self.names {
-            Some(names) => table::new(names.clone(), columns).map(Value::Table),
-            None => Ok(columns.remove(0)),
-        }
-    }
-}
+use crate::kernel::{group, sort, table, take};
+use crate::{Evaluator, Expression, Result};
 
 impl Evaluator<'_> {
-    /// Runs a query on a table or keyed table.
+    /// Runs a query on a table, or on the table that a symbol names, which may be a stored one.
+    pub(super) fn select_from(&mut self, source: &Value, query: &Query) -> Result<Value> {
+        match source.as_symbol() {
+            Some(name) if self.is_stored(name) => self.host().select(name, query, self),
+            _ => self.table_or_named(source).and_then(|source| self.select(&source, query)),
+        }
+    }
+
+    /// Runs a query on a table, a keyed table or a dictionary of columns.
     pub fn select(&mut self, source: &Value, query: &Query) -> Result<Value> {
+        if matches!(source, Value::Dict(_)) && !table::is_table(source) {
+            return self.select(&list::flip(source)?, query);
+        }
         let whole = table::unkey(source)?;
-        let mut indices: Option<Vec<i64>> = None;
-        for constraint in &query.constraints {
-            let rows = Rows { table: &whole, indices: indices.as_deref() };
-            let flags = spread(self.evaluate(&Expression::from_tree(constraint)?, &rows)?, rows.count())?;
-            indices = Some(rows.narrowed(integers(&list::where_(&flags)?)?.as_slice()));
+        let mut rows = Rows::matching(self, &whole, &query.constraints)?;
+        let (columns, limits_rows) = (Clause::new(&query.columns)?, query.limits_rows()?);
+        if limits_rows && let Some(chosen) = chosen(self, &rows, query)? {
+            rows = rows.at(&chosen)?;
         }
-        let rows = Rows { table: &whole, indices: indices.as_deref() };
-        let all_columns = is_empty_list(&query.columns);
-        let mut result = match &query.by {
-            &Value::Atom(Atom::Boolean(distinct)) => {
-                let result = if all_columns { rows.of(source)? } else { self.ungrouped(&rows, &query.columns)? };
-                if distinct { group::distinct(&table::unkey(&result)?.into())? } else { result }
+        let mut result = match query.keys()? {
+            Some(by) => self.grouped(&rows, &by, &columns)?,
+            None if columns.trees.is_empty() && query.is_plain_exec() => list::last(&rows.of(&whole.clone().into())?)?,
+            None if columns.trees.is_empty() => rows.of(source)?,
+            None => {
+                let values = columns.trees.iter().map(|tree| rows.evaluate(self, tree)).collect::<Result<_>>()?;
+                query.ungrouped(values)?
             }
-            by if is_empty_list(by) && all_columns => list::last(&rows.of(&whole.clone().into())?)?,
-            by if is_empty_list(by) => {
-                let columns = Clause::new(&query.columns)?;
-                let mut values = columns.evaluate(self, &rows)?;
-                match columns.names {
-                    Some(names) => Value::dict(Value::symbols(names), list::collect(values))?,
-                    None => values.remove(0),
-                }
-            }
-            by => self.grouped(&rows, &Clause::new(by)?, &query.columns)?,
         };
-        if let Some(order) = &query.order {
-            let order =
-                self.evaluate(&Expression::from_tree(order)?, &Rows { table: &table::unkey(&result)?, indices: None })?;
-            result = list::pick(&result, integers(&order)?.as_slice())?;
+        if query.is_distinct() {
+            result = group::distinct(&table::unkey(&result).map_or(result, Value::Table))?;
         }
-        query.limit.as_ref().map_or(Ok(result.clone()), |limit| take::sublist(limit, &result))
+        if limits_rows { Ok(result) } else { limited(self, result, query) }
     }
 
-    fn ungrouped(&mut self, rows: &Rows, columns: &Value) -> Result<Value> {
-        let clause = Clause::new(columns)?;
-        let values = clause.evaluate(self, rows)?;
-        clause.assemble(values)
-    }
-
-    fn grouped(&mut self, rows: &Rows, by: &Clause, columns: &Value) -> Result<Value> {
-        let keys = by.evaluate(self, rows)?.into_iter().map(|key| spread(key, rows.count())).collect::<Result<_>>()?;
-        let keys = by.assemble(keys)?;
-        let groups = Groups::of(&keys)?;
-        let distinct = list::pick(&keys, &groups.firsts)?;
-        let order = sort::grade(&distinct, false)?;
-        let members = groups.members()?;
-        let members: Vec<Vec<i64>> = order.iter().map(|&group| rows.narrowed(&members[group as usize])).collect();
-
-        let values = if is_empty_list(columns) {
-            let lasts: Vec<i64> = members.iter().filter_map(|rows| rows.last().copied()).collect();
-            list::pick(&table::without(rows.table, by.names.as_deref().unwrap_or_default())?.into(), &lasts)?
+    fn grouped(&mut self, rows: &Rows, by: &Clause, columns: &Clause) -> Result<Value> {
+        let keys = Partition::keys(self, rows, by)?;
+        let partition = Partition::of(&keys)?;
+        let values = if columns.trees.is_empty() {
+            let lasts: Vec<i64> = partition.ranges().map(|range| partition.order[range.end - 1]).collect();
+            rows.at(&lasts)?.of(&table::without(rows.table, by.names.as_deref().unwrap_or_default())?.into())?
         } else {
-            let clause = Clause::new(columns)?;
-            let mut column = |expression| {
-                let mut on = |indices| self.evaluate(expression, &Rows { table: rows.table, indices: Some(indices) });
-                match members.is_empty() {
-                    // With no groups, the type of a column comes from a trial on no rows.
-                    true => Ok(list::slice(&list::enlist(&on(&[])?), 0..0)),
-                    false => list::try_collect(members.iter().map(|indices| on(indices))),
-                }
+            let sorted = rows.at(&partition.order)?;
+            let column = |tree| {
+                let expression = Expression::from_tree(tree)?;
+                partition.each(|range| self.evaluate(&expression, &Group(&sorted, range)))
             };
-            let columns = clause.expressions.iter().map(&mut column).collect::<Result<_>>()?;
-            clause.assemble(columns)?
+            columns.assemble(columns.trees.iter().map(column).collect::<Result<_>>()?)?
         };
-        let keys = match list::pick(&distinct, &order)? {
-            Value::Table(ref keys) if let [only] = keys.columns() => {
-                table::with_column(keys, &keys.names()[0], sort::marked(only.clone(), Attribute::Sorted))?.into()
-            }
-            keys => keys,
-        };
-        Ok(Value::dict(keys, values)?)
+        in_key_order(&list::pick(&keys, &partition.groups.firsts)?, &values)
     }
 }
 
-/// A value for each of `count` rows.
-fn spread(value: Value, count: usize) -> Result<Value> {
-    match value.count() {
-        _ if is_atom(&value) => list::repeat(&value, count),
-        length if length == count => Ok(value),
-        _ => fail("length"),
+impl Query {
+    /// The result of a query with no groups, from the value of each expression in its select phrase.
+    pub fn ungrouped(&self, mut values: Vec<Value>) -> Result<Value> {
+        let columns = Clause::new(&self.columns)?;
+        if let (true, Some(names)) = (self.is_plain_exec(), &columns.names) {
+            return Ok(Value::dict(Value::symbols(names), list::collect(values))?);
+        } else if columns.names.is_some() {
+            let is_cell: Vec<bool> = columns.trees.iter().map(is_aggregate).collect();
+            let lists = values.iter().zip(&is_cell).filter(|(_, is_cell)| !**is_cell).map(|(value, _)| value);
+            let count = list::common_count(lists)?.unwrap_or(1);
+            for (value, _) in values.iter_mut().zip(is_cell).filter(|(value, is_cell)| *is_cell && !is_atom(value)) {
+                *value = list::repeat(value, count)?;
+            }
+        }
+        columns.assemble(values)
     }
+}
+
+/// The positions that a query's order and limit choose, if it has either.
+fn chosen(evaluator: &mut Evaluator, rows: &Rows, query: &Query) -> Result<Option<Vec<i64>>> {
+    let mut positions = match (&query.order, &query.limit) {
+        (None, None) => return Ok(None),
+        (Some(order), _) => rows.evaluate(evaluator, order)?,
+        (None, _) => longs(list::indices(rows.count(), |row| row as i64)?),
+    };
+    if let Some(limit) = &query.limit {
+        positions = take::sublist(limit, &positions)?;
+    }
+    Ok(Some(integers(&positions)?.as_slice().to_vec()))
+}
+
+/// Applies a query's order and limit to its result.
+pub fn limited(evaluator: &mut Evaluator, result: Value, query: &Query) -> Result<Value> {
+    match (&query.order, &query.limit) {
+        (None, None) => Ok(result),
+        (None, Some(limit)) => take::sublist(limit, &result),
+        _ => {
+            let positions = chosen(evaluator, &Rows::new(&table::unkey(&result)?, None), query)?;
+            list::pick(&result, &positions.unwrap_or_default())
+        }
+    }
+}
+
+/// The result of a query with groups, from their distinct keys and their values in any one order.
+pub fn in_key_order(keys: &Value, values: &Value) -> Result<Value> {
+    let order = sort::grade(keys, false)?;
+    let keys = match list::pick(keys, &order)? {
+        Value::Table(keys) if !keys.names().is_empty() => {
+            let mut columns = keys.columns().to_vec();
+            let attribute = if columns.len() == 1 { Attribute::Sorted } else { Attribute::Parted };
+            columns[0] = sort::marked(columns[0].clone(), attribute);
+            Table::new(keys.names().clone(), columns)?.into()
+        }
+        keys => keys,
+    };
+    Ok(Value::dict(sort::marked(keys, Attribute::Sorted), list::pick(values, &order)?)?)
 }
