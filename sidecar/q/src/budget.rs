@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tickstack_kdb::{Data, Function, Value, held_bytes};
+use tickstack_kdb::{Data, Extent, Function, Value, held_bytes};
 
 use crate::error::{Error, Flow, Result};
 
@@ -147,17 +147,24 @@ pub(crate) fn out_of_memory() -> Error {
 
 /// Refuses a value so deep, or so full of repeats of itself, that walking it would never end.
 #[inline]
-pub(crate) fn admit(value: Value, limits: &Limits) -> Result<Value> {
-    let extent = value.extent();
+pub(crate) fn check_extent(value: &Value, extent: Extent, limits: &Limits) -> Result<()> {
+    let can_repeat = matches!(value, Value::List(_) | Value::Function(_));
     if extent.depth > MAX_NESTING {
         Err(Error::new("limit", format!("values nest more than {MAX_NESTING} deep")))
     } else if extent.parts > limits.memory_bytes / size_of::<Value>()
-        || extent.bytes / MAX_SHARING > limits.memory_bytes && matches!(value, Value::List(_) | Value::Function(_))
+        || can_repeat && extent.bytes / MAX_SHARING > limits.memory_bytes
     {
         Err(out_of_memory())
     } else {
-        spend(STEP + value.as_vector().map_or(0, |vector| vector.len())).map(|()| value)
+        Ok(())
     }
+}
+
+/// Checks the result of an application, and charges for it.
+#[inline]
+pub(crate) fn admit(value: Value, limits: &Limits) -> Result<Value> {
+    check_extent(&value, value.extent(), limits)?;
+    spend(STEP + value.as_vector().map_or(0, |vector| vector.len())).map(|()| value)
 }
 
 /// About the bytes that `value` takes in a message.

@@ -1,10 +1,10 @@
 //! Amend, and assignment.
 
-use tickstack_kdb::{Function, Kind, Value};
+use tickstack_kdb::{Extent, Function, Kind, Value};
 
 use super::names::Place;
 use super::{Columns, Evaluator};
-use crate::budget::{admit, tick};
+use crate::budget::{check_extent, tick};
 use crate::builtin::op;
 use crate::kernel::list::{self, is_atom, is_generic_null, item, items};
 use crate::kernel::num::{self, simple_kind};
@@ -45,14 +45,22 @@ impl Evaluator<'_> {
             return Ok(start);
         };
         // The variable gave up its value so that it changes in place, and gets it back even after an error.
-        let outcome = self.amend_in_place(&mut target, &path, &operator, Some(&value));
-        let checked = admit(target, self.budget.limits())?;
-        self.put(&place, checked.clone());
+        let (limits, (old, new)) = (*self.budget.limits(), (target.extent(), value.extent()));
+        let expected = Extent {
+            depth: new.depth + path.len().max(1),
+            parts: old.parts.saturating_add(new.parts),
+            bytes: old.bytes.saturating_add(new.bytes),
+        };
+        let outcome = check_extent(&target, expected, &limits)
+            .and_then(|()| self.amend_in_place(&mut target, &path, &operator, Some(&value)));
+        // Only a value that outgrew that estimate is dropped, since nothing could safely walk it.
+        check_extent(&target, target.extent(), &limits)?;
+        self.put(&place, target.clone());
         outcome?;
         match assignment.operator {
             0 => Ok(value),
-            _ if path.is_empty() => Ok(checked),
-            _ => self.apply(&checked, &path),
+            _ if path.is_empty() => Ok(target),
+            _ => self.apply(&target, &path),
         }
     }
 

@@ -132,3 +132,15 @@ fn the_deepest_value_can_be_sent_and_dropped_on_an_ordinary_stack() {
     assert_eq!(value.extent().depth, MAX_NESTING);
     assert!(ipc::encode(&value).len() > MAX_NESTING);
 }
+
+#[test]
+fn a_variable_outlives_the_error_that_interrupts_its_amendment() {
+    let mut console = Console::default();
+    assert_eq!(console.enter("x:(1;`a);do[1000;x[0]:x]"), "'limit");
+    assert_eq!(console.enter("x 1"), "`a");
+    console.enter("y:til 100000");
+    console.limits.time = Duration::from_millis(20);
+    assert_eq!(console.enter("while[1;y[1]+:0]"), "'stop");
+    console.limits = Limits::default();
+    assert_eq!(console.enter("count y"), "100000");
+}

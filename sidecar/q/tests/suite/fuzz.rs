@@ -89,3 +89,33 @@ fn no_function_panics_on_any_arguments() {
         format!("({function}){iterator}[{}]", args.join(";"))
     });
 }
+
+#[test]
+fn no_query_or_amendment_panics() {
+    let values: Vec<_> = VALUES.trim().split(['¦', '\n']).collect();
+    let (operators, names): (Vec<_>, _) = (OPERATORS.split(' ').collect(), builtin::names());
+    let templates = [
+        "select E,n:E from T where E",
+        "select E by E from T",
+        "select[E] by E,m:E from T",
+        "exec E by E from T",
+        "update E by E from T",
+        "update b:E from T where E",
+        "delete from T where E",
+        "v:T;v[E]:E;v[E;E],:E;v",
+        "v:E;v[E]+:E;v,:E;v",
+    ];
+    survives(20_000, |random| {
+        let template = pick(random, &templates);
+        let operand =
+            |random: &mut Rng| if random.bool() { pick(random, &["a", "b", "i"]) } else { pick(random, &values) };
+        let fill = |character| match (character, random.u8(..3)) {
+            ('T', _) => pick(random, &["t", "k", "d", "0#t", "0#k"]).to_owned(),
+            ('E', 0) => format!("({})", operand(random)),
+            ('E', 1) => format!("({})[({})]", pick(random, &names), operand(random)),
+            ('E', _) => format!("({})[({});({})]", pick(random, &operators), operand(random), operand(random)),
+            _ => character.to_string(),
+        };
+        format!("a:1 0;b:`a;i:0;{}", template.chars().map(fill).collect::<String>())
+    });
+}
