@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import struct
 import threading
 
 import pytest
@@ -223,3 +224,16 @@ def test_a_lost_router_is_reported_with_the_rows_in_doubt(launch, stack):
     assert feed.wait() == 1 and f"lost the connection to {HOST}" in feed.stderr
     sent, in_doubt = map(int, re.search(r"(\d+) rows sent .* the last (\d+) may", feed.stderr).groups())
     assert sent - in_doubt <= stack.query("count trade") <= sent
+
+
+def test_our_own_logs_are_checked_against_their_side_files(launch):
+    source, target = launch.stack(), launch.stack()
+    for price in (100.0, 101.0, 102.0, 103.0):
+        source.publish("trade", trades((0, "AAPL", price, 1)))
+    source.up.stop()
+    files = sorted((source.data / "shard-0/log").glob("tick*"))
+    files[0].write_bytes(files[0].read_bytes().replace(struct.pack("<d", 102), struct.pack("<d", 6e6)))
+
+    assert "checksum in the side file differs" in fails("feed", "--to", target.router, *files)
+    succeeds("feed", "--to", target.router, "--salvage", *files)
+    assert list(target.query("exec price from trade")) == [100, 101]

@@ -229,3 +229,7 @@ def test_an_error_points_at_its_place(filled):
     error = fails("query", "--to", filled.gateway, "n:1;\n select from trade where nope>n")
     assert error.endswith("'nope\n   select from trade where nope>n\n                           ^\n")
     assert fails("query", "--to", filled.gateway, '("é";1+`a)').endswith('\'type\n  ("é";1+`a)\n        ^\n')
+
+
+def test_a_script_may_continue_on_indented_lines(query):
+    assert query(stdin="/ a comment\r\nf:{[x]\r\n  x+1}\r\n\r\nf count\r\n  trade\r\n") == "4\n"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -252,3 +253,12 @@ def test_check_warns_without_failing():
 
 def test_check_names_a_file_that_it_cannot_read(tmp_path):
     assert f"cannot read {tmp_path}/absent.yaml" in fails("check", "-f", tmp_path / "absent.yaml")
+
+
+def test_a_missing_log_folder_is_not_passed_over(launch):
+    stack = launch.stack()
+    stack.up.stop()
+    shutil.rmtree(stack.data / "shard-1")
+    assert "shard-1/log is missing" in fails("up", "-f", stack.file, "--data", stack.data, "--port", 0)
+    (stack.data / "shard-1/log").mkdir(parents=True)
+    assert launch.stack(data=stack.data).query("count trade") == 0

@@ -1,6 +1,6 @@
 //! `tickstack query`: one query, a prompt, or lines from a pipe.
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Result, ensure};
 use rustyline::{DefaultEditor, error::ReadlineError};
@@ -12,6 +12,7 @@ use crate::target::{GATEWAY_PORT, Target};
 
 const QUIT: &[u8] = br"\\";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const MAX_SCRIPT_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +21,7 @@ pub struct Args {
     to: Option<String>,
     #[arg(short, long, value_name = "FORMAT", default_value = "q")]
     output: Format,
-    /// q text. Without it, each line of standard input is a query
+    /// q text. Without it, standard input is run as a script
     #[arg(allow_negative_numbers = true)]
     text: Option<String>,
 }
@@ -86,20 +87,23 @@ impl Session {
     /// Goes on after an error, as q does, and fails at the end.
     fn script(&mut self) -> Result<()> {
         let mut failures = 0;
-        for (number, line) in (1..).zip(io::stdin().lock().split(b'\n')) {
-            let line = line?;
-            match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii() {
+        let mut script = Vec::new();
+        io::stdin().take(MAX_SCRIPT_BYTES + 1).read_to_end(&mut script)?;
+        ensure!(script.len() as u64 <= MAX_SCRIPT_BYTES, "a script has at most {} MiB", MAX_SCRIPT_BYTES >> 20);
+        let script = script.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&script);
+        for statement in tickstack_q::statements(script) {
+            match script[statement.clone()].trim_ascii() {
                 QUIT => break,
-                [] | [b'/', ..] => {}
                 text => {
                     if let Err(signal) = self.ask(text)? {
+                        let number = script[..statement.start].split(|&byte| byte == b'\n').count();
                         note!("line {number}: '{signal}");
                         failures += 1;
                     }
                 }
             }
         }
-        ensure!(failures == 0, "{} failed", counted(failures, "line"));
+        ensure!(failures == 0, "{} failed", counted(failures, "statement"));
         Ok(())
     }
 }

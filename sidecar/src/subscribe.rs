@@ -31,12 +31,16 @@ pub struct Args {
 pub fn run(Args { to, output, rows, table, syms }: Args) -> Result<()> {
     let target = Target::new(to.as_deref(), ROUTER_PORT)?;
     let mut client = target.connect()?;
+    if let Some(listed) = syms.iter().find(|sym| sym.contains([',', '`'])) {
+        note!("warning: {listed:?} is taken as one symbol; put spaces between symbols, and no backticks");
+    }
     let filter = if syms.is_empty() { Value::symbol("") } else { Value::symbols(&syms) };
     match client.call(&Value::list([Value::symbol(".u.sub"), Value::symbol(&table), filter])) {
         // As in kdb+ tick, the error is just the name.
         Err(ClientError::Signal(name)) if name == table => {
             bail!("{target} has no table {table}: `tickstack query --to {target} .u.t` lists those it has")
         }
+        Err(ClientError::Signal(reason)) if reason.starts_with("unavailable") => bail!("{target} answered: {reason}"),
         reply => reply
             .map_err(|error| target.failure(error))
             .context("subscribing needs a router or tickerplant, and a user who may subscribe")?,

@@ -38,7 +38,7 @@ impl Target {
         let text = text.strip_prefix(':').unwrap_or(text);
         let (host, rest) = match text.strip_prefix('[') {
             Some(bracketed) => bracketed.split_once("]:")?,
-            None => text.split_once(':').unwrap_or(("", text)),
+            None => text.split_once(':').filter(|(host, _)| host.parse::<u16>().is_err()).unwrap_or(("", text)),
         };
         let mut parts = rest.splitn(3, ':');
         Some(Self {
@@ -104,6 +104,7 @@ mod tests {
             ("::5010:ann:pw", "local:5010 ann pw"),
             (":5010", "local:5010 env secret"),
             ("5010", "local:5010 env secret"),
+            ("5010:ann:pw", "local:5010 ann pw"),
             ("[::1]:5010:ann:pw", "[::1]:5010 ann pw"),
         ] {
             assert_eq!(parse(text).as_deref(), Some(expected), "{text}");

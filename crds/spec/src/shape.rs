@@ -13,6 +13,19 @@ const NOT_SUPPORTED_YET: &str = "tls history code pipelines processes paused hib
     storage.historyRetentionDays roles.wdb roles.idb roles.hdb roles.chained roles.*.memoryCap roles.*.settings \
     roles.*.affinity roles.*.topologySpreadConstraints roles.*.priorityClassName";
 
+/// What q's `meta` and other databases call the common column types.
+const OTHER_NAMES: [(&str, &str); 9] = [
+    ("p", "timestamp"),
+    ("n", "timespan"),
+    ("s sym", "symbol"),
+    ("f double float64", "float"),
+    ("j bigint int64", "long"),
+    ("i integer int32", "int"),
+    ("b bool", "boolean"),
+    ("c", "char"),
+    ("C str text varchar", "string"),
+];
+
 fn is_not_supported_yet(path: &str) -> bool {
     let steps: Vec<_> = path.split(['.', '[']).skip(1).collect();
     NOT_SUPPORTED_YET.split(' ').any(|pattern| {
@@ -88,6 +101,10 @@ impl Findings {
         for (name, child) in node.fields() {
             let path = format!("{path}.{name}");
             match properties.map_or(schema.get("additionalProperties"), |known| known.get(name)) {
+                // Usually its users were commented out, and taking it as absent would let anyone in.
+                Some(_) if matches!(child, Node::Null) && path == "spec.credentials" => {
+                    self.problems.add(path, "is empty: list its users, or remove the field");
+                }
                 Some(_) if matches!(child, Node::Null) => {}
                 Some(schema) => match self.fit(child, schema, &path) {
                     Some(json) => _ = fitted.insert(name.into(), json),
@@ -121,7 +138,10 @@ impl Findings {
     fn fit_text(&mut self, text: &str, schema: &Json, path: &str) -> Option<Json> {
         let choices: Vec<_> = schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
         if !choices.is_empty() && !choices.contains(&text) {
-            let reason = match suggestion(text, choices.iter().copied()) {
+            let known_as = OTHER_NAMES
+                .iter()
+                .find(|(other, ours)| other.split(' ').any(|it| it == text) && choices.contains(ours));
+            let reason = match suggestion(known_as.map_or(text, |(_, ours)| ours), choices.iter().copied()) {
                 nearest if nearest.is_empty() => format!("{text:?} is not one of {}", choices.join(", ")),
                 nearest => format!("{text:?} is not a known value{nearest}"),
             };

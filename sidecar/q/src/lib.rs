@@ -22,4 +22,4 @@ pub use eval::{Columns, Evaluator};
 pub use host::{Host, NoHost};
 pub use session::Session;
 pub use sql::Query;
-pub use syntax::Expression;
+pub use syntax::{Expression, statements};

@@ -1,6 +1,7 @@
 //! Following a tickerplant's logs over a socket, across its restarts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tickstack_core::wire::{Event, Request};
@@ -9,6 +10,9 @@ use tickstack_server::{Backoff, Node, Peer, PeerError};
 use tickstack_spec::Role;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+
+/// A tickerplant that cannot read its log will not mend at once.
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 /// The body of an [`Event`]; or why the stream has paused, after which it goes on where it was.
 pub type Step = Result<Bytes, String>;
@@ -32,7 +36,9 @@ impl Stream {
                 let before = from;
                 let Err(error) = relay(&node, shard, &mut from, filter.clone(), &steps).await;
                 _ = steps.send(Err(format!("the tickerplant of shard {shard}: {error}"))).await;
-                if from != before {
+                if let PeerError::Signal(_) = error {
+                    tokio::time::sleep(RETRY_AFTER_REFUSAL).await;
+                } else if from != before {
                     backoff = Backoff::default();
                 }
                 backoff.wait().await;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,6 +15,7 @@ use crate::target::Target;
 const WRITE_BYTES: usize = 256 << 10;
 /// Bounds both how long a refusal goes unreported and how much is in doubt when the connection breaks.
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Publisher {
     target: Target,
@@ -112,7 +114,7 @@ impl Publisher {
 
     fn confirm(&mut self) -> Result<()> {
         self.write()?;
-        match self.client.query("") {
+        match explaining_delay(|| self.client.query("")) {
             Ok(_) => {}
             Err(ClientError::Signal(reason)) => {
                 note!("{} answered: {reason}", self.target);
@@ -123,4 +125,15 @@ impl Publisher {
         (self.answered, self.last_answer) = (self.sent_rows(), Instant::now());
         Ok(())
     }
+}
+
+/// The router holds a feed for as long as a shard is down, which would otherwise look like a hang.
+fn explaining_delay<T>(wait: impl FnOnce() -> T) -> T {
+    let (waiting, ended) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(EXPLAIN_AFTER) == Err(mpsc::RecvTimeoutError::Timeout) {
+            note!("still waiting for the rows to be stored; `tickstack status` shows whether a shard is down");
+        }
+    });
+    (wait(), waiting).0
 }

@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tickstack_kdb::Symbol;
-use tickstack_kdb::log::{LogError, LogReader};
+use tickstack_kdb::log::{LogError, LogReader, side};
 
 use super::update::Update;
 use super::{Publisher, Stop};
@@ -47,6 +47,8 @@ impl<'a> Logs<'a> {
             let mut log = Log { path, checked_bytes: None };
             if paths.len() > 1 && path.ends_with(TORQ_INDEX) {
                 note!("skipping {}: it is TorQ's list of logs, not a log", path.display());
+                continue;
+            } else if paths.iter().any(|log| side_file(log) == *path) {
                 continue;
             } else if metadata.is_file() {
                 log.checked_bytes = Some(log.scan(salvage, &mut tables).map_err(nothing_sent)?);
@@ -111,6 +113,12 @@ impl<'a> Logs<'a> {
     }
 }
 
+fn side_file(log: &Path) -> PathBuf {
+    let mut path = log.as_os_str().to_owned();
+    path.push(side::SUFFIX);
+    path.into()
+}
+
 fn nothing_sent(error: anyhow::Error) -> anyhow::Error {
     anyhow!("{error:#}\nnothing was published")
 }
@@ -120,7 +128,10 @@ impl<'a> Log<'a> {
         let Log { path, checked_bytes } = self;
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let reader = LogReader::new(file.take(checked_bytes.unwrap_or(u64::MAX)));
-        let reader = reader.with_context(|| path.display().to_string())?;
+        let mut reader = reader.with_context(|| path.display().to_string())?;
+        if let Ok(side) = File::open(side_file(path)) {
+            reader = reader.checked_by(BufReader::new(side));
+        }
         let (table, data, skipped) = Default::default();
         Ok(Cursor { path, reader, only, salvage, messages: 0, table, data, skipped })
     }

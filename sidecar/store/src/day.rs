@@ -19,7 +19,7 @@ pub fn log_name(date: Date) -> String {
 }
 
 pub(crate) fn side_name(date: Date) -> String {
-    format!("tick{date}.side")
+    log_name(date) + side::SUFFIX
 }
 
 /// The dates, in order, whose file of one kind is on the disk.

@@ -16,7 +16,7 @@ fn each_limit_of_the_manifest_stops_a_query_and_leaves_the_connection_up() {
         ("select sum {sum til 10000000}each size from trade where size<2", "wsfull"),
         ("{$[x;1+.z.s x-1;0]}200", "stack"),
         ("exec size from trade", "limit"),
-        ("200000#`$1000#\"a\"", "limit"),
+        ("200000#`$20#\"a\"", "limit"),
         ("`trade insert (.z.d;.z.p;`A;1f;1)", "noupdate"),
         ("delete from `trade", "noupdate"),
     ];

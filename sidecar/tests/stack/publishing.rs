@@ -21,6 +21,7 @@ fn every_form_of_upd_stores_the_same_rows_in_order() {
         "\".u.upd[`trade;(2024.01.02D10;`Z;12f;12)]\"",
         "({.u.upd[`trade;(2024.01.02D10;`A;1f*x;x)]};13)",
         "(`.u.upd;`trade;(();();();()))",
+        "(`.u.upd;`trade;(();();()))",
     ];
     calls.iter().for_each(|call| router.send(&q(call)).unwrap());
     assert_eq!(router.query("").unwrap(), Value::NULL);
@@ -80,6 +81,11 @@ fn a_bad_batch_is_refused_whole_and_says_why() {
         (
             "`trade;([]sym:`A`Z;px:1 2f)",
             "mismatch: table trade, column px is unknown: expected the columns time, sym, price, size",
+        ),
+        ("`trade;(\"AB\";1f;1)", "type: table trade, column sym: expected symbol, found a string of 2"),
+        (
+            "`trade;(.z.p;`A`Z;1 2f;1 2)",
+            "type: table trade, column sym: expected one symbol, as column time holds one value, found a list of 2 of type symbol",
         ),
         ("`trade;{x}", "type: table trade: expected a row, a list of columns or a table, found a function"),
         ("`trade`news;((`A;1f;1);(`A;1))", "type: table news, column text: expected string, found one long"),
@@ -160,4 +166,5 @@ fn a_producer_may_resend_and_its_older_connection_is_fenced() {
     new.call(&batch(5)).unwrap();
     assert!(signal(new.call(&batch(4))).starts_with("sequence: batch 4 was refused"));
     assert_eq!(stack.query("exec size from trade"), q("1 1 2 2 3 3 5 5"));
+    assert!(stack.log().contains("4 rows of .ts.upd so far were not stored"));
 }

@@ -139,6 +139,7 @@ fn a_bad_field_gets_its_path_and_the_reason() {
         ("credentials: {users: []}", "spec.credentials.users: the number of items must be from 1"),
         ("writedown: {interval: 5}", r#"spec.writedown.interval: "5" is not a length of time"#),
         ("writedown: {interval: 0s}", r#"spec.writedown.interval: "0s" is not a length of time"#),
+        ("credentials:", "spec.credentials: is empty"),
         ("queries: {timeout: 0s}", r#"spec.queries.timeout: "0s" is not a length of time"#),
         ("queries: {memory: 500m}", r#"spec.queries.memory: "500m" is not a size of at least 1Mi"#),
         ("queries: {depth: 5000}", "spec.queries.depth: "),

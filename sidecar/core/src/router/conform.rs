@@ -8,7 +8,7 @@ use tickstack_kdb::{Kind, Symbol};
 
 use super::Refusal;
 use super::convert::put_converted;
-use crate::schema::TIME;
+use crate::schema::{SYM, TIME};
 use crate::{Column, TableSchema};
 
 /// The most that one call's rows may take once widened and filled in.
@@ -125,7 +125,13 @@ pub(super) fn conform<'a>(table: &TableSchema, data: &mut Reader<'a>, now: i64) 
             }
             Some(Sent::Vector(kind, _, items)) if kind == column.kind && !column.nested && !is_row => items.into(),
             Some(sent) => rebuild(column, sent, is_row, rows, now).map(Cow::Owned).map_err(|found| {
-                let expected = if is_row { column.to_string() } else { format!("{rows} of type {column}") };
+                let expected = if is_row && matches!(sent, Sent::Vector(..)) && !column.nested {
+                    format!("one {column}, as column {} holds one value", first.name)
+                } else if is_row {
+                    column.to_string()
+                } else {
+                    format!("{rows} of type {column}")
+                };
                 Refusal::Type { table: table.name.clone(), column: column.name.clone(), expected, found }
             })?,
             None => fill(column, rows, now).into(),
@@ -142,12 +148,20 @@ fn match_by_position<'a>(
 ) -> Result<(), Refusal> {
     let mut items = Items::open(data, table)?;
     let first = (items.count > 0).then(|| items.next()).transpose()?;
-    let start = usize::from(first.is_some_and(holds_symbols));
+    // An empty general list has no type to go by, so there the number of columns decides.
+    let is_short = || table.columns.get(items.count).is_some_and(|next| !next.optional);
+    let start =
+        usize::from(first.is_some_and(|first| holds_symbols(first) || matches!(first, Sent::List(0, _)) && is_short()));
     let (found, end) = (items.count, start + items.count);
     if end > sent.len() {
         return Err(Refusal::TooWide { table: table.name.clone(), expected: names(table, start), found });
     }
     if let Some(missing) = table.columns[end..].first().filter(|column| !column.optional) {
+        // More likely the time was left out, and it is the sym that is wrong.
+        if let Some(sent) = first.filter(|&sent| start == 0 && holds_text(sent)) {
+            let (column, expected) = (table.names[SYM].clone(), Kind::Symbol.name().into());
+            return Err(Refusal::Type { table: table.name.clone(), column, expected, found: sent.describe() });
+        }
         let (column, expected) = (missing.name.clone(), names(table, start));
         return Err(Refusal::Missing {
             table: table.name.clone(),
@@ -169,6 +183,14 @@ fn holds_symbols(sent: Sent) -> bool {
     match sent {
         Sent::Atom(kind, _) | Sent::Vector(kind, ..) => kind == Kind::Symbol,
         Sent::List(_, items) => Reader::new(items).shape() == Ok(Shape::Atom(Kind::Symbol)),
+        Sent::Other(_) => false,
+    }
+}
+
+fn holds_text(sent: Sent) -> bool {
+    match sent {
+        Sent::Atom(kind, _) | Sent::Vector(kind, ..) => kind == Kind::Char,
+        Sent::List(_, items) => matches!(Reader::new(items).shape(), Ok(Shape::Vector(Kind::Char, ..))),
         Sent::Other(_) => false,
     }
 }

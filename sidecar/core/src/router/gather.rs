@@ -72,13 +72,16 @@ impl Gather<'_> {
             self.end_runs(None);
             batches.iter().for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence))));
             self.end_runs(Some((claim, sequence)));
+        } else {
+            self.router.repeated += batches.iter().map(|(_, batch)| batch.rows as u64).sum::<u64>();
         }
         Ok(())
     }
 
     fn split(&mut self, number: usize, batch: &Batch, produced: Option<(i64, i64)>) {
         let first_arrival = self.router.take_arrivals(self.now.clock, batch.rows);
-        let Router { schema, placement, outboxes, productions, scratch, accepted, date, .. } = &mut *self.router;
+        let Router { schema, placement, outboxes, productions, scratch, accepted, repeated, date, .. } =
+            &mut *self.router;
         let table = &schema.tables()[number];
         let marks: Option<(&Marks, i64)> = produced.map(|(token, sequence)| (&productions[&token].marks, sequence));
         let is_logged = |sym| marks.is_some_and(|(marks, sequence)| marks.get(sym).is_some_and(|&at| sequence <= at));
@@ -91,6 +94,8 @@ impl Gather<'_> {
             scratch.rows[shard as usize].push(row);
             shards |= 1 << shard;
         }
+
+        *repeated += (batch.rows - bits(shards).map(|shard| scratch.rows[shard].len()).sum::<usize>()) as u64;
 
         for shard in bits(shards) {
             let outbox = &mut outboxes[shard];

@@ -55,6 +55,8 @@ pub struct Router {
     productions: BTreeMap<i64, Production>,
     /// Rows by table, since [`Router::take_accepted`].
     accepted: Vec<u64>,
+    /// Rows of `.ts.upd` that were dropped as repeats, since [`Router::take_repeated`].
+    repeated: u64,
     scratch: gather::Scratch,
 }
 
@@ -90,6 +92,7 @@ impl Router {
             date: Date(i32::MIN),
             outboxes: (0..shards).map(|_| Outbox::new(sender)).collect(),
             productions: BTreeMap::new(),
+            repeated: 0,
             scratch: gather::Scratch::default(),
         }
     }
@@ -189,6 +192,10 @@ impl Router {
     /// The rows accepted for each table since the last call.
     pub fn take_accepted(&mut self) -> impl Iterator<Item = u64> {
         self.accepted.iter_mut().map(std::mem::take)
+    }
+
+    pub fn take_repeated(&mut self) -> u64 {
+        std::mem::take(&mut self.repeated)
     }
 
     /// A connection to the shard has opened, with `end` as its first word.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::HEADER;
+use super::{HEADER, side};
 use crate::ipc::{DecodeError, MAX_FRAME_BYTES, Reader};
 
 const READ_BYTES: usize = 1 << 20;
@@ -18,6 +18,8 @@ pub enum LogError {
     Torn { position: u64 },
     #[error("the message at byte {position} is damaged: {cause}")]
     Damaged { position: u64, cause: DecodeError },
+    #[error("the message at byte {position} is damaged: its checksum in the side file differs")]
+    Altered { position: u64 },
 }
 
 pub struct LogReader<R> {
@@ -25,6 +27,7 @@ pub struct LogReader<R> {
     buffer: Vec<u8>,
     used: usize,
     position: u64,
+    checksums: Box<dyn Iterator<Item = u32> + Send>,
 }
 
 impl<R: Read> LogReader<R> {
@@ -34,7 +37,18 @@ impl<R: Read> LogReader<R> {
         if header.len() < HEADER.len() || header[..4] != HEADER[..4] {
             return Err(LogError::NotALog);
         }
-        Ok(LogReader { file, buffer: Vec::new(), used: 0, position: HEADER.len() as u64 })
+        Ok(LogReader {
+            file,
+            buffer: Vec::new(),
+            used: 0,
+            position: HEADER.len() as u64,
+            checksums: Box::new(std::iter::empty()),
+        })
+    }
+
+    /// Holds each message against the log's side file. Without one, only damage to a message's structure can be seen.
+    pub fn checked_by(self, side: impl Read + Send + 'static) -> Self {
+        LogReader { checksums: Box::new(side::checksums(side)), ..self }
     }
 
     /// Where the next message starts.
@@ -58,6 +72,9 @@ impl<R: Read> LogReader<R> {
                 return if held == 0 { Ok(None) } else { Err(LogError::Torn { position }) };
             }
         };
+        if self.checksums.next().is_some_and(|sum| sum != side::checksum(&self.buffer[self.used..][..len])) {
+            return Err(LogError::Altered { position });
+        }
         self.used += len;
         self.position += len as u64;
         Ok(Some(&self.buffer[self.used - len..self.used]))

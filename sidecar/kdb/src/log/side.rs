@@ -1,7 +1,11 @@
 //! The side file: what we need to know of each message and kdb+'s log has no room for. `docs/formats.md` has the bytes.
 
+use std::io::Read;
+
 use crate::ipc::{DecodeError, Reader};
 
+/// Added to a log's name to give its side file's.
+pub const SUFFIX: &str = ".side";
 pub const VERSION: u32 = 1;
 const MAGIC: &[u8; 8] = b"tickside";
 /// Where the header says how much of the file is known to be on disk.
@@ -35,6 +39,24 @@ pub fn parse_header(bytes: &[u8; HEADER_BYTES]) -> Result<u64, HeaderError> {
         VERSION => Ok(Some(bytemuck::pod_read_unaligned(&mark[..8])).filter(|&at| sync_mark(at) == mark).unwrap_or(0)),
         other => Err(HeaderError::Newer(other)),
     }
+}
+
+/// The checksum of each message of the log, for as far as its side file is sound.
+pub fn checksums<R: Read>(mut file: R) -> impl Iterator<Item = u32> {
+    let (mut header, mut record) = ([0; HEADER_BYTES], Vec::new());
+    let is_ours = file.read_exact(&mut header).is_ok() && parse_header(&header).is_ok();
+    let next = move || {
+        loop {
+            record.resize(RECORD_PREFIX_BYTES, 0);
+            file.read_exact(&mut record).ok().filter(|()| is_ours)?;
+            let body = Record::len_at(&record)? - RECORD_PREFIX_BYTES;
+            file.by_ref().take(body as u64).read_to_end(&mut record).ok()?;
+            if let Record::Message(extent, _) = Record::read(&mut Reader::new(&record)).ok()? {
+                return Some(extent.checksum);
+            }
+        }
+    };
+    std::iter::from_fn(next).fuse()
 }
 
 pub fn checksum(bytes: &[u8]) -> u32 {

@@ -179,7 +179,7 @@ pub(crate) fn with_plain_spaces(text: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// The statements of a script. Each starts at the left margin, and goes on over the indented lines after it.
-pub(crate) fn statements(script: &[u8]) -> Vec<std::ops::Range<usize>> {
+pub fn statements(script: &[u8]) -> Vec<std::ops::Range<usize>> {
     let mut statements: Vec<std::ops::Range<usize>> = Vec::new();
     let mut at = skip_blanks(script, 0);
     while at < script.len() {

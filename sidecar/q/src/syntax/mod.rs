@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tickstack_kdb::{Symbol, Value};
 
-pub(crate) use lexer::{code_end, find_name, pieces, statements, with_plain_spaces};
+pub use lexer::statements;
+pub(crate) use lexer::{code_end, find_name, pieces, with_plain_spaces};
 pub(crate) use parser::parse;
 
 use crate::{Error, Result};

@@ -42,6 +42,7 @@ struct Shared {
     /// By table number.
     accepted_rows: Vec<IntCounter>,
     rejected_batches: IntCounterVec,
+    repeated_rows: IntCounter,
 }
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
@@ -63,6 +64,7 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
         troubles: watch::Sender::default(),
         receipts: watch::Sender::default(),
         accepted_rows: settings.config.tables.iter().map(|table| rows.with_label_values(&[&table.name])).collect(),
+        repeated_rows: node.register(IntCounter::new("repeated_rows_total", "Rows of .ts.upd dropped as repeats"))?,
         rejected_batches: counter("rejected_batches_total", "Batches refused", "reason")?,
     });
     tokio::spawn(follow_shard_map(shared.clone()));
@@ -124,6 +126,7 @@ impl Shared {
         let mut core = lock(&self.core);
         let result = change(&mut core);
         core.shards_with_output().for_each(|shard| self.output[shard].notify_one());
+        self.note_repeats(core.take_repeated());
         let mut accepted = 0;
         for (rows, counter) in core.take_accepted().zip(&self.accepted_rows).filter(|(rows, _)| *rows > 0) {
             counter.inc_by(rows);
@@ -132,6 +135,18 @@ impl Shared {
         let node = &self.desk.node;
         node.set_progress(Progress { position: None, rows: Some(node.progress().rows.unwrap_or(0) + accepted) });
         result
+    }
+
+    /// A few are the point of `.ts.upd`, but a feed that starts counting again loses every row this way.
+    fn note_repeats(&self, rows: u64) {
+        let before = self.repeated_rows.get();
+        self.repeated_rows.inc_by(rows);
+        if (before + rows).checked_ilog2() > before.checked_ilog2() {
+            warn!(
+                "{} rows of .ts.upd so far were not stored, because their sequence numbers had been used",
+                before + rows
+            );
+        }
     }
 
     /// Polls now, and again after each receipt.

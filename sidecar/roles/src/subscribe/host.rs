@@ -131,6 +131,7 @@ impl Host for TickHost {
     fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
         match name {
             b".z.w" => Some(Ok(Atom::Int(self.handle).into())),
+            b".u.endofday" | b".ts.sub" => Some(Err(Error::new("nyi", Symbol::new(name)))),
             b".u" => Some(self.namespace()),
             _ => self.in_namespace(name.strip_prefix(b".u.")?),
         }

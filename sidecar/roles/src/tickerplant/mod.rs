@@ -136,6 +136,12 @@ async fn roll_by_clock(shared: &Shared) {
     // The clock may be set while this sleeps.
     const LONGEST_SLEEP: i64 = 1_000_000_000;
     let clock = &shared.desk.node.clock;
+    let (open, (today, _)) = (shared.end.borrow().offset.position.date, clock.trading_date(clock.now()));
+    if open > today {
+        warn!(
+            "new rows are dated {open}, although the clock and calendar say {today}: a closed date is never opened again"
+        );
+    }
     loop {
         let now = clock.now();
         let (date, ends_at) = clock.trading_date(now);
