@@ -30,11 +30,13 @@ pub struct Limits {
     pub memory_bytes: usize,
     /// Of expressions and calls within one another. See [`STACK_BYTES`].
     pub depth: usize,
+    /// As it would be sent.
+    pub result_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { time: Duration::from_secs(60), memory_bytes: 2 << 30, depth: 4000 }
+        Limits { time: Duration::from_secs(60), memory_bytes: 2 << 30, depth: 4000, result_bytes: 1 << 30 }
     }
 }
 

@@ -32,11 +32,8 @@ impl Session {
         let result =
             self.with_evaluator(host, Budget::start(limits, cancel), |evaluator| evaluator.request(request))?;
         // Shared and stored items cost the query nothing, but a reply holds them in full.
-        if budget::size_in_bytes(&result) > limits.memory_bytes {
-            return Err(crate::Error::new(
-                "wsfull",
-                format!("the result is over the limit of {} bytes", limits.memory_bytes),
-            ));
+        if budget::size_in_bytes(&result) > limits.result_bytes {
+            return Err(crate::Error::new("limit", format!("the result is over {} bytes", limits.result_bytes)));
         }
         Ok(result)
     }

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use bytes::Bytes;
 use tickstack_kdb::Value;
 use tickstack_kdb::ipc::{FrameError, MessageKind, compress_like_kdb, decode, put_error, put_message};
-use tickstack_q::budget::size_in_bytes;
 use tickstack_q::{Cancel, Error, Host, Limits, Session};
 use tickstack_server::{Client, Node, Outbox};
 use tickstack_spec::QueryLimits;
@@ -20,8 +19,8 @@ pub type Answer = Result<Vec<u8>, String>;
 
 /// As the manifest sets them now.
 pub fn limits(node: &Node) -> Limits {
-    let QueryLimits { time, memory_bytes, depth, .. } = node.settings().query_limits;
-    Limits { time, memory_bytes, depth }
+    let QueryLimits { time, memory_bytes, depth, result_bytes } = node.settings().query_limits;
+    Limits { time, memory_bytes, depth, result_bytes }
 }
 
 /// Evaluates `request` in a client's session, and gives the host back.
@@ -34,17 +33,11 @@ pub async fn evaluate<H: Host + Send + 'static>(
 ) -> anyhow::Result<(Answer, H)> {
     let cancel = Cancel::default();
     let (host, mut moved) = (host(&cancel), std::mem::take(session));
-    let (limits, result_bytes) = (limits(&client.node), client.node.settings().query_limits.result_bytes);
+    let limits = limits(&client.node);
     let work = move |cancel: &Cancel, moved: &mut Session, host: &H| {
         let request = decode(&request).map_err(|cause| Error::signal(FrameError::from(cause)))?;
-        let result = moved.run(&request, host, &limits, cancel).and_then(|value| match kind {
-            MessageKind::Sync if size_in_bytes(&value) > result_bytes => {
-                Err(Error::new("limit", format!("the result is over spec.queries.resultSize, {result_bytes} bytes")))
-            }
-            _ => Ok(value),
-        });
         // An error frame has no room for the place of the fault, so a client that wants it asks afterwards.
-        result.inspect_err(|error| {
+        moved.run(&request, host, &limits, cancel).inspect_err(|error| {
             moved.set(b".ts.errorAt", Value::long(error.position().map_or(i64::MIN, |position| position as i64)));
         })
     };

@@ -65,13 +65,18 @@ fn greedy_work_runs_out_of_memory() {
         "10000#enlist til 10000",
         "-8!10000#enlist til 10000",
         "distinct 100000#enlist til 100000",
-        "([]a:1000#`$100000#\"a\")",
         ".j.j 10000#enlist til 10000",
         "{(`$\"v\",string x)set til 10000}each til 10000",
         "x:`$100000#\"a\";string 1000#x",
         "x:100000#\"a\";y:{(`$x,string y;1)}[x]each til 1000;0",
     ];
     all_fail_with("wsfull", Limits { memory_bytes: 8 << 20, ..Limits::default() }, &greedy);
+}
+
+#[test]
+fn a_result_is_measured_as_it_would_be_sent() {
+    let large = ["til 200000", "([]a:1000#`$100000#\"a\")", "20#enlist til 10000"];
+    all_fail_with("limit", Limits { result_bytes: 1 << 20, ..Limits::default() }, &large);
 }
 
 #[test]

@@ -36,7 +36,8 @@ fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
 }
 
 fn survives(rounds: u64, mut request: impl FnMut(&mut Rng) -> String + Send) {
-    let limits = Limits { time: Duration::from_millis(100), memory_bytes: 4 << 20, ..Limits::default() };
+    let limits =
+        Limits { time: Duration::from_millis(100), memory_bytes: 4 << 20, result_bytes: 4 << 20, ..Limits::default() };
     let mut prepared = Session::default();
     let variables = Value::string("d:`a`b!1 2;t:([]a:1 2 1;b:`x`y`z);k:([a:1 2]b:3 0n)");
     prepared.run(&variables, &NoHost, &Limits::default(), &Cancel::default()).unwrap();

@@ -19,6 +19,7 @@
 //! beside the output, and the trace under an error.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 
 use crate::console::{Console, on_big_stack, tidy};
 
@@ -204,7 +205,12 @@ impl Tally {
 #[test]
 fn nine_in_ten_examples_print_what_their_page_shows() {
     let Some(folder) = std::env::var_os("TICKSTACK_Q_REFERENCE") else {
-        return eprintln!("skipped: set TICKSTACK_Q_REFERENCE to docs/ref in a clone of KxSystems/docs");
+        // Not `eprintln!`, which the test runner hides.
+        return writeln!(
+            std::io::stderr(),
+            "SKIPPED: set TICKSTACK_Q_REFERENCE to docs/ref in a clone of KxSystems/docs"
+        )
+        .unwrap();
     };
     let only = std::env::var("PAGE").ok();
     let pages: BTreeSet<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
