@@ -1,39 +1,174 @@
-//! Puts the shards' rows into the order that one process would hold them in.
+//! Puts pieces into the order that one process would hold their rows in: by date; then, within a closed date, by
+//! `sym`; then by arrival.
 
-use tickstack_kdb::{Atom, Data, Date, Table, Value, Vector};
-use tickstack_q::{Error, Result, budget};
+use std::sync::Arc;
 
-/// `schema` starts with `date`. Closed dates are ordered by `sym` and then arrival, and the open one by arrival.
-pub(crate) fn gather(schema: &Table, answers: &[Value], open: Date) -> Result<Table> {
-    let mut columns = schema.columns().to_vec();
-    let mut keys: Vec<(Date, i64)> = Vec::new();
-    for part in answers.iter().flat_map(Value::items) {
-        let [Value::Atom(Atom::Date(date)), Value::Table(rows), Value::Vector(arrivals)] =
-            &part.items().collect::<Vec<_>>()[..]
-        else {
-            return Err(malformed());
-        };
-        let Data::I64(arrivals) = arrivals.data() else { return Err(malformed()) };
-        budget::reserve(rows.rows(), 8 * columns.len())?;
-        keys.extend(arrivals.iter().map(|&arrival| (Date(*date), arrival)));
-        let dates = Vector::repeat(&Atom::Date(*date), rows.rows()).into();
-        for pair in columns.iter_mut().zip([&dates].into_iter().chain(rows.columns())) {
-            match pair {
-                (Value::Vector(all), Value::Vector(more)) if all.kind() == more.kind() => all.append(more),
-                (Value::List(all), Value::List(more)) => all.append(more),
-                _ => return Err(malformed()),
-            }
-        }
-    }
-    let table = Table::new(schema.names().clone(), columns)?;
-    let Some(Data::Symbols(syms)) = table.column("sym").and_then(Value::as_vector).map(Vector::data) else {
-        return Err(malformed());
-    };
-    let mut order: Vec<usize> = (0..keys.len()).collect();
-    order.sort_by_key(|&row| (keys[row].0, (keys[row].0 < open).then(|| syms.get(row)), keys[row].1));
-    Ok(table.take(order.iter().copied()))
+use bytemuck::Pod;
+use tickstack_kdb::{Data, Date, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
+use tickstack_q::budget::reserve;
+use tickstack_q::kernel::{join, list};
+use tickstack_q::{Error, Result};
+
+use crate::piece::{Piece, malformed, sym_of, symbols_of};
+
+/// Sorts as rows lie in their table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    /// Counts the dates, and within a closed one the symbols.
+    section: u32,
+    arrival: i64,
+    /// Among the rows of all the pieces, end to end.
+    pub row: u32,
 }
 
-pub(crate) fn malformed() -> Error {
-    Error::new("mismatch", "a shard's answer does not fit this gateway's tables; try again once the stack is ready")
+/// The place of each row of `pieces`, which must be in order of date.
+pub(crate) fn places(pieces: &[Piece], open: Date) -> Result<Vec<Place>> {
+    let count = pieces.iter().map(Piece::len).sum();
+    u32::try_from(count).map_err(|_| Error::new("limit", "a query can gather at most 4,294,967,295 rows"))?;
+    reserve(count, 2 * size_of::<Place>())?;
+    let (mut places, mut sections) = (Vec::with_capacity(count), 0);
+    for day in pieces.chunk_by(|piece, next| piece.date == next.date) {
+        let start = places.len();
+        for piece in day {
+            let rows = piece.arrivals.iter().zip(places.len() as u32..u32::MAX);
+            places.extend(rows.map(|(&arrival, row)| Place { section: sections, arrival, row }));
+        }
+        sections += 1;
+        if day[0].date < open {
+            let syms = join_symbols(&day.iter().map(|piece| sym_of(&piece.rows)).collect::<Result<Vec<_>>>()?);
+            let ranks = ranks(&syms);
+            let rows = places[start..].iter_mut().zip(syms.codes().iter());
+            rows.for_each(|(place, &code)| place.section += ranks[code as usize]);
+            sections += ranks.len() as u32;
+        }
+    }
+    Ok(places)
+}
+
+/// For each code, where its name comes in order.
+pub(crate) fn ranks(symbols: &Symbols) -> Vec<u32> {
+    let mut codes = Vec::from_iter(0..symbols.domain().len() as u32);
+    codes.sort_unstable_by_key(|&code| symbols.domain().name(code));
+    let mut ranks = vec![0; codes.len()];
+    (0..).zip(codes).for_each(|(rank, code)| ranks[code as usize] = rank);
+    ranks
+}
+
+/// The rows of `pieces`, which must be in order of date, as they lie in the table; `None` if they already do.
+pub(crate) fn order(pieces: &[Piece], open: Date) -> Result<Option<Vec<u32>>> {
+    if let [piece] = pieces
+        && piece.date >= open
+        && piece.arrivals.is_sorted()
+    {
+        return Ok(None);
+    }
+    let mut places = places(pieces, open)?;
+    if places.is_sorted() {
+        return Ok(None);
+    }
+    // Shards send their pieces in order. The stable sort finds those runs and only merges them.
+    places.sort_by_key(|place| u128::from(place.section) << 64 | u128::from(place.arrival.abs_diff(i64::MIN)));
+    Ok(Some(places.iter().map(|place| place.row).collect()))
+}
+
+/// The named columns of all the rows, in order.
+pub(crate) fn gather(names: &[Symbol], mut pieces: Vec<Piece>, open: Date) -> Result<Table> {
+    pieces.sort_by_key(|piece| piece.date);
+    let order = order(&pieces, open)?;
+    let column = |name: &Symbol| match (column_of(name, &pieces)?, &order) {
+        (column, Some(order)) if **name != *b"date" => take(&column, order),
+        (column, _) => Ok(column),
+    };
+    Ok(Table::new(names, names.iter().map(column).collect::<Result<Vec<_>>>()?)?)
+}
+
+/// The named columns of the pieces, end to end.
+pub(crate) fn stack(names: &[Symbol], pieces: &[Piece]) -> Result<Table> {
+    Ok(Table::new(names, names.iter().map(|name| column_of(name, pieces)).collect::<Result<Vec<_>>>()?)?)
+}
+
+fn column_of(name: &[u8], pieces: &[Piece]) -> Result<Value> {
+    if name == b"date" {
+        let count = pieces.iter().map(Piece::len).sum();
+        reserve(count, size_of::<i32>())?;
+        let mut dates = Vec::with_capacity(count);
+        pieces.iter().for_each(|piece| dates.resize(dates.len() + piece.len(), piece.date.0));
+        return Ok(Value::vector(Kind::Date, dates));
+    }
+    let parts = pieces.iter().map(|piece| piece.rows.column(name).filter(|column| column.count() == piece.len()));
+    concatenate(&parts.collect::<Option<Vec<_>>>().ok_or_else(malformed)?)
+}
+
+/// Tables with the same columns, end to end.
+pub(crate) fn concatenate_tables(tables: &[&Table]) -> Result<Table> {
+    let first = tables.first().filter(|first| tables.iter().all(|table| table.names() == first.names()));
+    let names = first.ok_or_else(malformed)?.names();
+    let column = |index| concatenate(&tables.iter().map(|table| &table.columns()[index]).collect::<Vec<_>>());
+    Ok(Table::new(names.clone(), (0..names.len()).map(column).collect::<Result<Vec<_>>>()?)?)
+}
+
+/// Never appends to a part: that would claim the room after it, which an rdb is about to fill.
+fn concatenate(parts: &[&Value]) -> Result<Value> {
+    fn fixed<T: Pod>(_: &[T], parts: &[&Vector]) -> Vec<T> {
+        let slices: Vec<&[T]> = parts.iter().filter_map(|part| part.data().bytes().map(bytemuck::cast_slice)).collect();
+        slices.concat()
+    }
+    let [first, rest @ ..] = parts else { return Err(malformed()) };
+    if rest.is_empty() {
+        return Ok(Value::clone(first));
+    }
+    let vectors = parts.iter().map(|part| part.as_vector().filter(|_| part.type_code() == first.type_code()));
+    let Some(vectors) = vectors.collect::<Option<Vec<_>>>() else {
+        let mut joined = match first {
+            Value::List(first) => first.take(0..first.len()).into(),
+            _ => Value::clone(first),
+        };
+        return rest.iter().try_for_each(|part| join::join_onto(&mut joined, part)).map(|()| joined);
+    };
+    let kind = vectors[0].kind();
+    reserve(parts.iter().map(|part| part.count()).sum(), kind.width().unwrap_or(size_of::<u32>()))?;
+    let data: Data = match_data!(
+        vectors[0].data(),
+        buffer => fixed(buffer, &vectors).into(),
+        _ => join_symbols(&parts.iter().filter_map(|part| symbols_of(part)).collect::<Vec<_>>()).into(),
+    );
+    Ok(Value::vector(kind, data))
+}
+
+fn join_symbols(parts: &[&Symbols]) -> Symbols {
+    let mut domain = parts[0].domain().clone();
+    let mut codes = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
+    for part in parts {
+        if Arc::ptr_eq(part.domain(), parts[0].domain()) {
+            codes.extend_from_slice(part.codes());
+        } else {
+            let translated: Vec<u32> = part.domain().names().map(|name| domain.intern(name)).collect();
+            codes.extend(part.codes().iter().map(|&code| translated[code as usize]));
+        }
+    }
+    Symbols::new(codes, domain)
+}
+
+/// The items of a column at `rows`, which must all be in range.
+pub(crate) fn take(column: &Value, rows: &[u32]) -> Result<Value> {
+    match column {
+        Value::Vector(vector) => {
+            reserve(rows.len(), vector.kind().width().unwrap_or(size_of::<u32>()))?;
+            Ok(vector.take(rows.iter().map(|&row| row as usize)).into())
+        }
+        _ => list::pick(column, &list::indices(rows.len(), |index| rows[index].into())?),
+    }
+}
+
+pub(crate) fn take_rows(table: &Table, rows: &[u32]) -> Result<Table> {
+    let columns = table.columns().iter().map(|column| take(column, rows));
+    Ok(Table::new(table.names().clone(), columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// A column of `count` nulls that is like `column`.
+pub(crate) fn nulls(column: &Value, count: usize) -> Result<Value> {
+    match list::null_item(column) {
+        Value::Vector(empty) => Ok(List::from_flat(empty, vec![0; count + 1].into()).into()),
+        null => list::repeat(&null, count),
+    }
 }

@@ -1,32 +1,195 @@
-//! What a gateway asks of a shard.
+//! What a gateway asks of a shard, and what comes back.
 
-use tickstack_kdb::{Symbol, Value};
-use tickstack_q::{Error, Result};
+use tickstack_kdb::{Atom, Date, Symbol, Table, Value};
+use tickstack_q::kernel::num::{boolean, integer, integers, longs};
+use tickstack_q::kernel::table;
+use tickstack_q::{Error, Query, Result};
+
+use crate::fold::Fold;
+use crate::piece::{Piece, malformed, pack, unpack};
 
 pub(crate) enum Request {
     /// The dates that have rows.
     Dates,
     Count(Symbol),
-    /// For each date of a table: the date, its rows, and their arrival numbers.
-    Rows(Symbol),
+    Scan(Scan),
+}
+
+/// Work on the rows of a table that meet some constraints. Its parse trees name nothing but columns.
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub table: Symbol,
+    /// Earlier dates are ordered by `sym`.
+    pub open: Date,
+    /// Each looks at one row at a time, and cannot fail, so they may be applied in any order.
+    pub constraints: Vec<Value>,
+    /// What any rows in the answer must hold.
+    pub columns: Vec<Symbol>,
+    pub work: Work,
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// A piece for each part.
+    Rows,
+    /// The same, but only the first so many rows, or if negative the last.
+    Limit(i64),
+    /// The same, but only rows that may be among the `count` with the highest key, or the lowest.
+    Top { count: i64, key: Value, highest: bool },
+    /// For each share of each part: a table of its groups' keys, a table of states for each fold, and the pieces
+    /// that hold each group's first and last row.
+    Summary { keys: Vec<Value>, folds: Vec<(Fold, Vec<Value>)>, first: bool, last: bool },
+    /// A query that treats each symbol apart: the symbols, then its result if it groups, or else its rows as pieces.
+    PerSymbol(Query),
+    /// For each part, which of these moments have a row in force there, and the piece that holds those rows.
+    AsOf(Table),
 }
 
 impl Request {
     pub fn to_value(&self) -> Value {
         match self {
-            Request::Dates => Value::symbols(["dates"]),
-            Request::Count(table) => Value::symbols([b"count", &table[..]]),
-            Request::Rows(table) => Value::symbols([b"rows", &table[..]]),
+            Request::Dates => Value::list([Value::symbol("dates")]),
+            Request::Count(table) => Value::list([Value::symbol("count"), Value::symbol(table)]),
+            Request::Scan(scan) => {
+                let common = [
+                    Value::symbol(scan.work.name()),
+                    Value::symbol(&scan.table),
+                    Atom::Date(scan.open.0).into(),
+                    Value::list(scan.constraints.clone()),
+                    Value::symbols(&scan.columns),
+                ];
+                Value::list(common.into_iter().chain(scan.work.fields()))
+            }
         }
     }
 
     pub fn from_value(value: &Value) -> Result<Request> {
-        let words: Vec<Symbol> = value.items().filter_map(|item| item.as_symbol().cloned()).collect();
-        match &words[..] {
-            [verb] if **verb == *b"dates" => Ok(Request::Dates),
-            [verb, table] if **verb == *b"count" => Ok(Request::Count(table.clone())),
-            [verb, table] if **verb == *b"rows" => Ok(Request::Rows(table.clone())),
-            _ => Err(Error::new("nyi", "a request from a newer gateway")),
+        let fields: Vec<Value> = value.items().collect();
+        let name = |index: usize| fields.get(index).and_then(Value::as_symbol).ok_or_else(too_new);
+        match (&**name(0)?, &fields[1..]) {
+            (b"dates", []) => Ok(Request::Dates),
+            (b"count", [_]) => Ok(Request::Count(name(1)?.clone())),
+            (verb, [_, Value::Atom(Atom::Date(open)), constraints, columns, rest @ ..]) => Ok(Request::Scan(Scan {
+                table: name(1)?.clone(),
+                open: Date(*open),
+                constraints: constraints.items().collect(),
+                columns: table::names(columns)?,
+                work: Work::new(verb, rest)?,
+            })),
+            _ => Err(too_new()),
         }
+    }
+}
+
+fn too_new() -> Error {
+    Error::new("nyi", "a request from a newer gateway")
+}
+
+impl Work {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Work::Rows => "rows",
+            Work::Limit(_) => "limit",
+            Work::Top { .. } => "top",
+            Work::Summary { .. } => "summary",
+            Work::PerSymbol(_) => "persym",
+            Work::AsOf(_) => "asof",
+        }
+    }
+
+    fn fields(&self) -> Vec<Value> {
+        match self {
+            Work::Rows => Vec::new(),
+            Work::Limit(count) => vec![Value::long(*count)],
+            Work::Top { count, key, highest } => vec![Value::long(*count), key.clone(), boolean(*highest)],
+            Work::Summary { keys, folds, first, last } => {
+                let call = |(fold, args): &(Fold, Vec<Value>)| {
+                    Value::list([Value::symbol(fold.name())].into_iter().chain(args.clone()))
+                };
+                vec![Value::list(keys.clone()), Value::list(folds.iter().map(call)), boolean(*first), boolean(*last)]
+            }
+            Work::PerSymbol(query) => {
+                vec![Value::list(query.constraints.clone()), query.by.clone(), query.columns.clone()]
+            }
+            Work::AsOf(moments) => vec![pack(moments)],
+        }
+    }
+
+    fn new(verb: &[u8], fields: &[Value]) -> Result<Work> {
+        let flag = |value: &Value| *value == boolean(true);
+        Ok(match (verb, fields) {
+            (b"rows", []) => Work::Rows,
+            (b"limit", [count]) => Work::Limit(integer(count)?),
+            (b"top", [count, key, highest]) => {
+                Work::Top { count: integer(count)?, key: key.clone(), highest: flag(highest) }
+            }
+            (b"summary", [keys, folds, first, last]) => {
+                let call =
+                    |call: Value| Some((Fold::named(call.item(0)?.as_symbol()?)?, call.items().skip(1).collect()));
+                let folds = folds.items().map(call).collect::<Option<_>>().ok_or_else(too_new)?;
+                Work::Summary { keys: keys.items().collect(), folds, first: flag(first), last: flag(last) }
+            }
+            (b"persym", [constraints, by, columns]) => Work::PerSymbol(Query {
+                constraints: constraints.items().collect(),
+                by: by.clone(),
+                columns: columns.clone(),
+                ..Query::default()
+            }),
+            (b"asof", [moments]) => Work::AsOf(unpack(moments)?),
+            _ => return Err(too_new()),
+        })
+    }
+}
+
+/// How much a scan had, and how much of that it could not rule out unseen.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Effort {
+    pub parts: usize,
+    pub parts_read: usize,
+    pub rows: usize,
+    pub rows_read: usize,
+}
+
+/// One unit of the answer to a scan. [`Work`] says what it holds.
+#[derive(Default)]
+pub(crate) struct Item {
+    pub tables: Vec<Table>,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Default)]
+pub(crate) struct Answer {
+    pub effort: Effort,
+    pub items: Vec<Item>,
+}
+
+impl Answer {
+    pub fn to_value(&self) -> Value {
+        let Effort { parts, parts_read, rows, rows_read } = self.effort;
+        let effort = longs([parts, parts_read, rows, rows_read].map(|count| count as i64).into());
+        let item = |item: &Item| {
+            Value::list([
+                Value::list(item.tables.iter().map(pack)),
+                Value::list(item.pieces.iter().map(Piece::to_value)),
+            ])
+        };
+        Value::list([effort].into_iter().chain(self.items.iter().map(item)))
+    }
+
+    /// Takes in one shard's answer.
+    pub fn add(&mut self, answer: &Value) -> Result<()> {
+        let counts = answer.item(0).ok_or_else(malformed)?;
+        let Effort { parts, parts_read, rows, rows_read } = &mut self.effort;
+        for (total, &count) in [parts, parts_read, rows, rows_read].into_iter().zip(integers(&counts)?.as_slice()) {
+            *total += count as usize;
+        }
+        for item in answer.items().skip(1) {
+            let (tables, pieces) = item.item(0).zip(item.item(1)).ok_or_else(malformed)?;
+            self.items.push(Item {
+                tables: tables.items().map(|table| unpack(&table)).collect::<Result<_>>()?,
+                pieces: pieces.items().map(|piece| Piece::from_value(&piece)).collect::<Result<_>>()?,
+            });
+        }
+        Ok(())
     }
 }

@@ -3,15 +3,25 @@
 use std::collections::BTreeSet;
 
 use tickstack_kdb::{Atom, Date, Kind, Symbol, Table, Value, Vector};
+use tickstack_q::budget::reserve;
+use tickstack_q::kernel::group::Groups;
+use tickstack_q::kernel::num::{Items, is_float, simple_kind};
+use tickstack_q::kernel::{aggregate, table};
+use tickstack_q::sql::{self, Clause, Matched};
 use tickstack_q::{Evaluator, Query, Result};
 
-use crate::gather::{gather, malformed};
-use crate::request::Request;
+use crate::explain::Steps;
+use crate::gather::{gather, stack};
+use crate::piece::{Piece, malformed};
+use crate::plan::{Method, Plan};
+use crate::request::{Answer, Item, Request, Scan, Work};
+use crate::summary::{combine, keyed, tables_at};
 
 /// Every answer during one query must come from the same rows.
 pub trait Shards {
     /// Each shard's result of [`crate::Shard::answer`].
     fn ask(&self, request: &Value) -> Result<Vec<Value>>;
+    /// Does not change once [`Shards::ask`] has succeeded.
     fn open_date(&self) -> Result<Date>;
 }
 
@@ -20,23 +30,25 @@ pub struct Stored<'a> {
     name: Symbol,
     schema: Table,
     shards: &'a dyn Shards,
+    steps: &'a Steps,
 }
 
 impl<'a> Stored<'a> {
-    /// `empty` has the manifest's columns.
-    pub fn new(name: Symbol, empty: &Table, shards: &'a dyn Shards) -> Result<Stored<'a>> {
+    /// `empty` has the manifest's columns. What the shards are asked to do is noted in `steps`.
+    pub fn new(name: Symbol, empty: &Table, shards: &'a dyn Shards, steps: &'a Steps) -> Result<Stored<'a>> {
         let date = (Symbol::new("date"), Vector::empty(Kind::Date).into());
         let columns = empty.names().iter().cloned().zip(empty.slice(0..0).columns().to_vec());
-        Ok(Stored { name, schema: Table::from_columns([date].into_iter().chain(columns))?, shards })
+        Ok(Stored { name, schema: Table::from_columns([date].into_iter().chain(columns))?, shards, steps })
     }
 
     /// The dates that have rows in any table, and the open one.
     pub fn dates(shards: &dyn Shards) -> Result<Value> {
-        let mut dates = BTreeSet::from([shards.open_date()?.0]);
+        let mut dates = BTreeSet::new();
         for date in shards.ask(&Request::Dates.to_value())?.iter().flat_map(Value::items) {
             let Value::Atom(Atom::Date(date)) = date else { return Err(malformed()) };
             dates.insert(date);
         }
+        dates.insert(shards.open_date()?.0);
         Ok(Value::vector(Kind::Date, Vec::from_iter(dates)))
     }
 
@@ -50,11 +62,133 @@ impl<'a> Stored<'a> {
     }
 
     pub fn table(&self) -> Result<Table> {
-        let answers = self.shards.ask(&Request::Rows(self.name.clone()).to_value())?;
-        gather(&self.schema, &answers, self.shards.open_date()?)
+        let names = self.schema.names();
+        self.rows(names, self.scan(&[], names, Work::Rows, &[])?)
     }
 
     pub fn select(&self, query: &Query, evaluator: &mut Evaluator) -> Result<Value> {
-        evaluator.select(&self.table()?.into(), query)
+        let plan = self.plan(query, evaluator)?;
+        self.run(&plan, evaluator)
+    }
+
+    fn plan(&self, query: &Query, evaluator: &mut Evaluator) -> Result<Plan> {
+        Plan::new(evaluator, &self.schema, query, &|evaluator, query| self.select(query, evaluator))
+    }
+
+    fn run(&self, plan: &Plan, evaluator: &mut Evaluator) -> Result<Value> {
+        let (rest, names) = (&plan.rest, plan.columns()?);
+        let from_rows = |evaluator: &mut Evaluator, work| {
+            let items = self.scan(&plan.sent, &names, work, &rest.constraints)?;
+            evaluator.select(&self.rows(&names, items)?.into(), rest)
+        };
+        let result = match plan.method(evaluator)? {
+            Method::Rows(work) => return from_rows(evaluator, work),
+            Method::Aggregates(keys, aggregates) => {
+                let [firsts, lasts] = aggregates.edges();
+                let (first, last) = (!firsts.is_empty(), !lasts.is_empty());
+                let names = plan.columns_in(&[firsts, lasts].concat());
+                let work = Work::Summary { keys, folds: aggregates.folds.clone(), first, last };
+                let items = self.scan(&plan.sent, &names, work, &[])?;
+                if items.is_empty() {
+                    return evaluator.select(&self.schema().into(), rest);
+                }
+                combine(evaluator, rest, &aggregates, items, &names, self.shards.open_date()?)?
+            }
+            Method::PerSymbol(query) => {
+                let groups = query.keys()?.is_some();
+                let mut items = self.scan(&plan.sent, &names, Work::PerSymbol(query), &[])?;
+                if !items.is_empty() {
+                    let symbols = tables_at(&items, 0)?;
+                    if Groups::of(&symbols.clone().into())?.len() < symbols.rows() {
+                        return from_rows(evaluator, Work::Rows);
+                    }
+                }
+                items.retain(|item| !groups || item.tables.get(1).is_some_and(|keys| keys.rows() > 0));
+                if !groups || items.is_empty() {
+                    let rest = Query { constraints: Vec::new(), ..rest.clone() };
+                    return evaluator.select(&self.rows(&names, items)?.into(), &rest);
+                }
+                keyed(rest, &tables_at(&items, 1)?, tables_at(&items, 2)?.columns().to_vec())?
+            }
+        };
+        sql::limited(evaluator, result, rest)
+    }
+
+    /// As [`tickstack_q::Host::as_of`]. Each part gives its best row for each moment, and the best of those wins.
+    pub fn as_of(&self, query: &Query, wanted: &Table, evaluator: &mut Evaluator) -> Result<Matched> {
+        let mut plan = self.plan(query, evaluator)?;
+        let names = Clause::new(&query.columns)?.names.unwrap_or_else(|| self.schema.names().to_vec());
+        let Some(time) = self.searched_column(wanted, &names).filter(|_| plan.rest.constraints.is_empty()) else {
+            return sql::as_of(&table::unkey(&self.run(&plan, evaluator)?)?, wanted);
+        };
+        plan.until(time, aggregate::max(table::column(wanted, time)?)?);
+        if let Some(dates) = wanted.column("date") {
+            plan.among("date", dates)?;
+        }
+        let names: Vec<Symbol> =
+            names.into_iter().filter(|name| name == time || wanted.column(name).is_none()).collect();
+        let mut items = self.scan(&plan.sent, &names, Work::AsOf(wanted.clone()), &[])?;
+        reserve(wanted.rows(), size_of::<i64>())?;
+        let mut positions = vec![-1; wanted.rows()];
+        if items.is_empty() {
+            return Ok(Matched { rows: table::project(&self.schema, &names)?, positions });
+        }
+        items.sort_by_key(|item| item.pieces.first().map(|piece| piece.date));
+        let moments = tables_at(&items, 0)?;
+        let pieces: Vec<Piece> = items.into_iter().flat_map(|item| item.pieces).collect();
+        let rows = stack(&names, &pieces)?;
+        let times = Items::<i64>::of(table::column(&rows, time)?)?;
+        let starts: Vec<usize> =
+            pieces.iter().scan(0, |end, piece| Some(std::mem::replace(end, *end + piece.len()))).collect();
+        let rank = |row: usize| {
+            let piece = starts.partition_point(|&start| start <= row) - 1;
+            (times.as_slice()[row], pieces[piece].date, pieces[piece].arrivals[row - starts[piece]])
+        };
+        for (row, &moment) in Items::<i32>::of(table::column(&moments, b"moment")?)?.as_slice().iter().enumerate() {
+            let best = positions.get_mut(moment as usize).filter(|_| row < rows.rows()).ok_or_else(malformed)?;
+            if *best < 0 || rank(row) > rank(*best as usize) {
+                *best = row as i64;
+            }
+        }
+        Ok(Matched { rows: rows.clone(), positions })
+    }
+
+    /// The last of the moments' columns, if the shards can search it: the others are `sym` and perhaps `date`, and all
+    /// are among `offered` and of the table's own types.
+    fn searched_column<'t>(&self, moments: &'t Table, offered: &[Symbol]) -> Option<&'t Symbol> {
+        let (time, keys) = moments.names().split_last()?;
+        let kind = |rows: &Table, name: &Symbol| rows.column(name).and_then(simple_kind);
+        let is_key = |name: &Symbol| matches!(&**name, b"sym" | b"date");
+        let is_alike = |name| offered.contains(name) && kind(moments, name) == kind(&self.schema, name);
+        let is_whole = kind(moments, time).is_some_and(|kind| !is_float(kind) && matches!(kind.width(), Some(2..=8)));
+        let fits = is_whole && !is_key(time) && keys.iter().all(is_key) && moments.names().iter().all(is_alike);
+        (fits && moments.column("sym").is_some() && i32::try_from(moments.rows()).is_ok()).then_some(time)
+    }
+
+    /// `kept` are the constraints that the gateway will apply.
+    fn scan(&self, constraints: &[Value], columns: &[Symbol], work: Work, kept: &[Value]) -> Result<Vec<Item>> {
+        let (table, constraints, columns) = (self.name.clone(), constraints.to_vec(), columns.to_vec());
+        let mut scan = Scan { table, open: self.shards.open_date()?, constraints, columns, work };
+        loop {
+            let answers = self.shards.ask(&Request::Scan(scan.clone()).to_value())?;
+            // The first request of a query may have had to start again from a later offset.
+            if std::mem::replace(&mut scan.open, self.shards.open_date()?) == scan.open {
+                let mut answer = Answer::default();
+                answers.into_iter().try_for_each(|each| answer.add(&each))?;
+                self.steps.note(&scan, &answer, kept);
+                return Ok(answer.items);
+            }
+        }
+    }
+
+    fn rows(&self, names: &[Symbol], items: Vec<Item>) -> Result<Table> {
+        let pieces: Vec<Piece> = items.into_iter().flat_map(|item| item.pieces).collect();
+        let empty = table::project(&self.schema, names)?;
+        if pieces.is_empty() {
+            return Ok(empty);
+        }
+        let rows = gather(names, pieces, self.shards.open_date()?)?;
+        let types = |rows: &Table| rows.columns().iter().map(Value::type_code).collect::<Vec<_>>();
+        if types(&rows) == types(&empty) { Ok(rows) } else { Err(malformed()) }
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tickstack_core::Schema;
-use tickstack_kdb::{Atom, Symbol, Table, Value};
+use tickstack_kdb::{Atom, Function, Lambda, Symbol, Table, Value};
+use tickstack_q::sql::Matched;
 use tickstack_q::{Cancel, Error, Evaluator, Host, Query, Session};
-use tickstack_query::{Shards, Stored};
+use tickstack_query::{EXPLAIN, Shards, Steps, Stored};
 use tickstack_server::{Client, Node, User};
 use tickstack_spec::Permission;
 
@@ -27,7 +28,14 @@ pub async fn serve<S: Shards + Send + 'static>(
             Err(reason) => Err(reason),
             Ok(request) => {
                 let (node, schema, user, handle) = (node.clone(), schema.clone(), client.user.clone(), client.handle);
-                let host = |cancel: &Cancel| QueryHost { node, schema, user, handle, shards: shards(cancel) };
+                let host = |cancel: &Cancel| QueryHost {
+                    node,
+                    schema,
+                    user,
+                    handle,
+                    shards: shards(cancel),
+                    steps: Steps::default(),
+                };
                 evaluate(&mut client, &mut session, frame.kind, request, host).await?.0
             }
         };
@@ -43,6 +51,7 @@ struct QueryHost<S> {
     user: User,
     handle: i32,
     shards: S,
+    steps: Steps,
 }
 
 impl<S: Shards> QueryHost<S> {
@@ -50,7 +59,7 @@ impl<S: Shards> QueryHost<S> {
     fn stored(&self, name: &[u8]) -> Result<Stored<'_>, Error> {
         let (_, table) = self.schema.find(name).ok_or_else(|| Error::unknown(name))?;
         self.user.require_table(name).map_err(Error::signal)?;
-        Stored::new(table.name.clone(), &table.empty(), &self.shards)
+        Stored::new(table.name.clone(), &table.empty(), &self.shards, &self.steps)
     }
 }
 
@@ -62,6 +71,10 @@ impl<S: Shards> Host for QueryHost<S> {
             b"date" => Stored::dates(&self.shards),
             b".u.d" => self.shards.open_date().map(|date| Atom::Date(date.0).into()),
             b".z.w" => Ok(Atom::Int(self.handle).into()),
+            b".ts.explain" => {
+                Ok(Value::Function(Function::Lambda(Lambda::new(Symbol::default(), EXPLAIN.into()).into())))
+            }
+            b".ts.steps" => self.steps.table(),
             b".ts.processes" => tokio::runtime::Handle::current().block_on(processes_table(&self.node)),
             _ => return None,
         })
@@ -85,5 +98,9 @@ impl<S: Shards> Host for QueryHost<S> {
 
     fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value, Error> {
         self.stored(name)?.select(query, evaluator)
+    }
+
+    fn as_of(&self, name: &[u8], query: &Query, wanted: &Table, evaluator: &mut Evaluator) -> Result<Matched, Error> {
+        self.stored(name)?.as_of(query, wanted, evaluator)
     }
 }

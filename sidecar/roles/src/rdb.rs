@@ -1,5 +1,6 @@
 //! The rdb role.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tickstack_core::{Offset, Rdb, Schema, Wait};
 use tickstack_kdb::ipc::{MessageKind, decode};
 use tickstack_kdb::{Date, Value};
 use tickstack_q::{Budget, Cancel, Error};
-use tickstack_query::{Part, Shard, Shards};
+use tickstack_query::{Index, Part, Shard, Shards};
 use tickstack_server::{Client, Node, Progress, accept};
 use tokio::sync::watch;
 use tracing::{error, warn};
@@ -27,16 +28,28 @@ struct Shared {
     node: Arc<Node>,
     schema: Arc<Schema>,
     /// Held to add rows and to take a snapshot, never while a query runs.
-    core: Mutex<Rdb>,
+    held: Mutex<Held>,
     /// Signalled after each event.
     advanced: watch::Sender<()>,
+}
+
+struct Held {
+    core: Rdb,
+    /// By the table's number and the date. They go whenever the rows do.
+    indexes: HashMap<(usize, Date), Arc<Index>>,
+}
+
+impl Held {
+    fn new(schema: &Arc<Schema>) -> Held {
+        Held { core: Rdb::new(schema.clone()), indexes: HashMap::new() }
+    }
 }
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let shard = node.settings().process.shard.context("an rdb needs a shard")?;
     let schema = Arc::new(Schema::new(&node.settings().config.tables));
-    let core = Mutex::new(Rdb::new(schema.clone()));
-    let shared = Arc::new(Shared { node: node.clone(), schema, core, advanced: watch::Sender::default() });
+    let held = Mutex::new(Held::new(&schema));
+    let shared = Arc::new(Shared { node: node.clone(), schema, held, advanced: watch::Sender::default() });
     let for_clients = shared.clone();
     tokio::select! {
         accepted = accept(node, move |client| serve_client(for_clients.clone(), client)) => accepted,
@@ -58,7 +71,7 @@ async fn keep_following(shared: &Shared, shard: u32) {
                 }
             }
         }
-        *lock(&shared.core) = Rdb::new(shared.schema.clone());
+        *lock(&shared.held) = Held::new(&shared.schema);
         tokio::time::sleep(RETRY_AFTER_MISFIT).await;
     }
 }
@@ -66,10 +79,13 @@ async fn keep_following(shared: &Shared, shard: u32) {
 impl Shared {
     fn apply(&self, body: &[u8]) -> Result<()> {
         let event = Event::read(body)?;
+        let Held { core, indexes } = &mut *lock(&self.held);
         if let Event::Start { afresh: true, .. } = event {
-            warn!("reading the log again, because the tickerplant lost rows that it had not synced");
+            indexes.clear();
+            warn!(
+                "reading the log again, because it no longer holds rows that this rdb had: after a power loss those were not acknowledged, but if the log was replaced they are lost"
+            );
         }
-        let mut core = lock(&self.core);
         core.apply(&event)?;
         let position = core.offset().map(|offset| (offset.position.date, offset.position.messages));
         self.node.set_progress(Progress { position, rows: Some(core.rows() as u64) });
@@ -79,12 +95,18 @@ impl Shared {
     }
 
     fn snapshot(&self, end: Offset) -> Result<Shard, Wait> {
-        let tables = lock(&self.core).snapshot(end)?;
-        let part = |part: tickstack_core::Part| Part { date: part.date, rows: part.rows, arrivals: part.arrivals };
-        let named = self.schema.tables().iter().zip(tables);
-        Ok(Shard {
-            tables: named.map(|(table, parts)| (table.name.clone(), parts.into_iter().map(part).collect())).collect(),
-        })
+        let Held { core, indexes } = &mut *lock(&self.held);
+        let mut tables = Vec::new();
+        for (number, (table, parts)) in self.schema.tables().iter().zip(core.snapshot(end)?).enumerate() {
+            let indexed = |tickstack_core::Part { date, rows, arrivals }| Part {
+                date,
+                rows,
+                arrivals,
+                index: indexes.entry((number, date)).or_default().clone(),
+            };
+            tables.push((table.name.clone(), parts.into_iter().map(indexed).collect()));
+        }
+        Ok(Shard { tables })
     }
 
     async fn wait_for_snapshot(&self, end: Offset) -> Result<Shard, &'static str> {
@@ -137,7 +159,7 @@ struct OwnShard {
 
 impl OwnShard {
     fn new(shared: &Shared, cancel: &Cancel) -> OwnShard {
-        let end = Some(lock(&shared.core)).filter(|core| core.has_caught_up()).and_then(|core| core.offset());
+        let end = Some(lock(&shared.held)).filter(|held| held.core.has_caught_up()).and_then(|held| held.core.offset());
         let snapshot = end.and_then(|end| Some((shared.snapshot(end).ok()?, end.position.date)));
         OwnShard {
             snapshot: snapshot.ok_or_else(|| Error::signal(BEHIND)),

@@ -1,0 +1,332 @@
+//! Aggregates that can be worked out in parts. A shard folds rows into a state for each group, and the gateway merges
+//! the states. Nulls and types follow the evaluator's own aggregates.
+
+use tickstack_kdb::{Kind, Table, Value};
+use tickstack_q::budget::reserve;
+use tickstack_q::kernel::aggregate::{highest, total_kind};
+use tickstack_q::kernel::num::{Items, Num, kind_of};
+use tickstack_q::{Result, fail, with_storage};
+
+use crate::piece::malformed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fold {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Mean,
+    /// Of weights and values.
+    WeightedMean,
+    /// Of two columns, or of one with itself.
+    Moments,
+}
+
+/// What the gateway makes of merged [`Fold::Moments`]. Each but the last has so many fewer degrees of freedom.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Statistic {
+    Covariance(f64),
+    Deviation(f64),
+    Correlation,
+}
+
+/// The group of each row of a block.
+#[derive(Clone, Copy)]
+pub(crate) enum Ids<'a> {
+    /// The one group, and the count of rows.
+    Same(u32, usize),
+    Each(&'a [u32]),
+}
+
+/// A fold in progress.
+pub(crate) trait States {
+    /// Takes in a block of rows. There are `groups` so far.
+    fn add(&mut self, ids: Ids, groups: usize, args: &[Value]) -> Result<()>;
+    fn columns(&self) -> Vec<Value>;
+}
+
+const NAMES: [(Fold, &str); 7] = [
+    (Fold::Count, "count"),
+    (Fold::Sum, "sum"),
+    (Fold::Min, "min"),
+    (Fold::Max, "max"),
+    (Fold::Mean, "avg"),
+    (Fold::WeightedMean, "wavg"),
+    (Fold::Moments, "moments"),
+];
+
+impl Fold {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+
+    pub fn named(name: &[u8]) -> Option<Fold> {
+        NAMES.iter().find(|known| known.1.as_bytes() == name).map(|known| known.0)
+    }
+
+    /// For arguments of the types of `args`.
+    pub fn start(self, args: &[Value]) -> Result<Box<dyn States>> {
+        let add_pairs = |[a, b]: [f64; 2], [c, d]: [f64; 2]| [a + c, b + d];
+        Ok(match (self, args) {
+            (Fold::Count, _) => Box::new(Counts(Vec::new())),
+            (Fold::Sum, [x]) => {
+                let kind = total_kind(x)?;
+                with_storage!(
+                    kind,
+                    T => lanes(kind, [T::default()], |[sum], x: T, _| [sum.plus_ignoring_null(x.or(T::default()))], add),
+                    _ => return fail("type"),
+                )
+            }
+            (Fold::Min, [x]) => {
+                let kind = kind_of(x)?;
+                with_storage!(kind, T => lanes(kind, [highest(kind)], |s, x: T, _| least(s, [x]), least), _ => return fail("type"))
+            }
+            (Fold::Max, [x]) => {
+                let kind = kind_of(x)?;
+                with_storage!(
+                    kind,
+                    T => lanes(kind, [<T as Num>::NEG_INFINITY], |s, x: T, _| greatest(s, [x]), greatest),
+                    _ => return fail("type"),
+                )
+            }
+            (Fold::Mean, [_]) => {
+                let step =
+                    |[sum, count]: [f64; 2], x: f64, _| [sum + x.or(0.0), count + if x.is_nan() { 0.0 } else { 1.0 }];
+                lanes(Kind::Float, [0.0; 2], step, add_pairs)
+            }
+            (Fold::WeightedMean, [_, _]) => {
+                let step = |[sum, total]: [f64; 2], weight: f64, x: f64| match weight.is_nan() | x.is_nan() {
+                    true => [sum, total],
+                    false => [sum + weight * x, total + weight],
+                };
+                lanes(Kind::Float, [0.0; 2], step, add_pairs)
+            }
+            (Fold::Moments, [_] | [_, _]) => Box::new(Spreads(Vec::new())),
+            _ => return fail("rank"),
+        })
+    }
+
+    /// The aggregate of each group, from rows of states that belong to the groups `ids`.
+    pub fn finish(self, states: &Table, ids: &[u32], groups: usize, statistic: Statistic) -> Result<Value> {
+        let columns = states.columns();
+        let kind = kind_of(columns.first().ok_or_else(malformed)?)?;
+        let floats = |items: Vec<f64>| Ok(Value::vector(Kind::Float, items));
+        match self {
+            // A total may be a NaN, or have a null's bits, and must not be skipped as a null would be.
+            Fold::Count | Fold::Sum => with_storage!(
+                kind,
+                T => Ok(Value::vector(kind, merge(columns, ids, groups, [T::default()], add)?.into_flattened())),
+                _ => Err(malformed()),
+            ),
+            Fold::Min | Fold::Max => {
+                let mut extremes = self.start(columns)?;
+                extremes.add(Ids::Each(ids), groups, columns)?;
+                Ok(extremes.columns().remove(0))
+            }
+            Fold::Mean | Fold::WeightedMean => {
+                let merged = merge(columns, ids, groups, [0.0; 2], |[a, b], [c, d]| [a + c, b + d])?;
+                floats(
+                    merged.iter().map(|&[sum, weight]| if weight == 0.0 { f64::NAN } else { sum / weight }).collect(),
+                )
+            }
+            Fold::Moments => {
+                let measure = |&[count, _, _, xx, yy, xy]: &[f64; 6]| match statistic {
+                    Statistic::Covariance(lost) | Statistic::Deviation(lost) if count <= lost => f64::NAN,
+                    Statistic::Covariance(lost) => xy / (count - lost),
+                    Statistic::Deviation(lost) => (xx / (count - lost)).sqrt(),
+                    Statistic::Correlation => xy / (xx * yy).sqrt(),
+                };
+                floats(merge(columns, ids, groups, [0.0; 6], pool)?.iter().map(measure).collect())
+            }
+        }
+    }
+}
+
+fn add<T: Num>([x]: [T; 1], [y]: [T; 1]) -> [T; 1] {
+    [x.plus_ignoring_null(y)]
+}
+
+fn least<T: Num>([least]: [T; 1], [x]: [T; 1]) -> [T; 1] {
+    [if x < least && (T::FLOAT || !x.is_null()) { x } else { least }]
+}
+
+fn greatest<T: Num>([greatest]: [T; 1], [x]: [T; 1]) -> [T; 1] {
+    [if x > greatest { x } else { greatest }]
+}
+
+/// Chan's rule for the count, means and centred products of two samples taken together.
+fn pool(left: [f64; 6], right: [f64; 6]) -> [f64; 6] {
+    let ([m, x, y, xx, yy, xy], [n, u, v, uu, vv, uv]) = (left, right);
+    if m == 0.0 || n == 0.0 {
+        return if m == 0.0 { right } else { left };
+    }
+    let (dx, dy, share) = (u - x, v - y, n / (m + n));
+    let weight = m * share;
+    [
+        m + n,
+        x + dx * share,
+        y + dy * share,
+        xx + uu + dx * dx * weight,
+        yy + vv + dy * dy * weight,
+        xy + uv + dx * dy * weight,
+    ]
+}
+
+fn merge<T: Num, const N: usize>(
+    columns: &[Value],
+    ids: &[u32],
+    groups: usize,
+    zero: [T; N],
+    combine: impl Fn([T; N], [T; N]) -> [T; N],
+) -> Result<Vec<[T; N]>> {
+    let columns = columns.iter().map(Items::<T>::of).collect::<Result<Vec<_>>>()?;
+    let columns: Vec<&[T]> = columns.iter().map(Items::as_slice).filter(|column| column.len() == ids.len()).collect();
+    let columns: [&[T]; N] = columns.try_into().map_err(|_| malformed())?;
+    let mut merged = Vec::new();
+    grow(&mut merged, groups, zero)?;
+    for (row, &id) in ids.iter().enumerate() {
+        merged[id as usize] = combine(merged[id as usize], columns.map(|column| column[row]));
+    }
+    Ok(merged)
+}
+
+fn grow<S: Clone>(states: &mut Vec<S>, groups: usize, zero: S) -> Result<()> {
+    if groups > states.capacity() {
+        reserve(groups, 2 * size_of::<S>())?;
+    }
+    states.resize(groups, zero);
+    Ok(())
+}
+
+fn transposed<T: Num, const N: usize>(kind: Kind, states: &[[T; N]]) -> Vec<Value> {
+    (0..N).map(|field| Value::vector(kind, T::data(states.iter().map(|state| state[field]).collect()))).collect()
+}
+
+/// Runs `work` on the first and last of `args`, which may be the same.
+fn with_pair<T: Num>(args: &[Value], work: impl FnOnce(&[T], &[T])) -> Result<()> {
+    let (x, y) = (Items::<T>::of(&args[0])?, args.get(1).map(Items::<T>::of).transpose()?);
+    work(x.as_slice(), y.as_ref().unwrap_or(&x).as_slice());
+    Ok(())
+}
+
+struct Counts(Vec<[i64; 1]>);
+
+impl States for Counts {
+    fn add(&mut self, ids: Ids, groups: usize, _: &[Value]) -> Result<()> {
+        grow(&mut self.0, groups, [0])?;
+        let counts = &mut self.0[..];
+        match ids {
+            Ids::Same(id, count) => counts[id as usize][0] += count as i64,
+            Ids::Each(ids) => ids.iter().for_each(|&id| counts[id as usize][0] += 1),
+        }
+        Ok(())
+    }
+
+    fn columns(&self) -> Vec<Value> {
+        transposed(Kind::Long, &self.0)
+    }
+}
+
+/// A fold whose states combine cheaply, so that one group's rows can be taken in several lanes at once.
+struct Lanes<T, const N: usize, Step, Combine> {
+    kind: Kind,
+    zero: [T; N],
+    states: Vec<[T; N]>,
+    step: Step,
+    combine: Combine,
+}
+
+fn lanes<T: Num, const N: usize>(
+    kind: Kind,
+    zero: [T; N],
+    step: impl Fn([T; N], T, T) -> [T; N] + 'static,
+    combine: impl Fn([T; N], [T; N]) -> [T; N] + 'static,
+) -> Box<dyn States> {
+    Box::new(Lanes { kind, zero, states: Vec::new(), step, combine })
+}
+
+impl<T: Num, const N: usize, Step, Combine> States for Lanes<T, N, Step, Combine>
+where
+    Step: Fn([T; N], T, T) -> [T; N],
+    Combine: Fn([T; N], [T; N]) -> [T; N],
+{
+    fn add(&mut self, ids: Ids, groups: usize, args: &[Value]) -> Result<()> {
+        const LANES: usize = 4;
+        grow(&mut self.states, groups, self.zero)?;
+        let (states, step) = (&mut self.states[..], &self.step);
+        with_pair(args, |x: &[T], y| match ids {
+            Ids::Each(ids) => {
+                for ((&id, &x), &y) in ids.iter().zip(x).zip(y) {
+                    states[id as usize] = step(states[id as usize], x, y);
+                }
+            }
+            Ids::Same(id, _) => {
+                let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
+                let mut lanes = [self.zero; LANES];
+                for (x, y) in x.iter().zip(y) {
+                    (0..LANES).for_each(|lane| lanes[lane] = step(lanes[lane], x[lane], y[lane]));
+                }
+                let state = lanes.into_iter().fold(states[id as usize], &self.combine);
+                states[id as usize] = x_rest.iter().zip(y_rest).fold(state, |state, (&x, &y)| step(state, x, y));
+            }
+        })
+    }
+
+    fn columns(&self) -> Vec<Value> {
+        transposed(self.kind, &self.states)
+    }
+}
+
+/// Sums are of distances from a group's first pair, so that a small spread round a large price does not cancel.
+#[derive(Clone, Copy, Default)]
+struct Spread {
+    count: f64,
+    origin: [f64; 2],
+    sums: [f64; 2],
+    squares: [f64; 2],
+    product: f64,
+}
+
+impl Spread {
+    #[inline]
+    fn add(&mut self, x: f64, y: f64) {
+        if x.is_nan() | y.is_nan() {
+            return;
+        } else if self.count == 0.0 {
+            self.origin = [x, y];
+        }
+        let (x, y) = (x - self.origin[0], y - self.origin[1]);
+        self.count += 1.0;
+        self.sums = [self.sums[0] + x, self.sums[1] + y];
+        self.squares = [self.squares[0] + x * x, self.squares[1] + y * y];
+        self.product += x * y;
+    }
+
+    fn centred(&self) -> [f64; 6] {
+        let Spread { count, origin, sums: [x, y], squares: [xx, yy], product } = *self;
+        let (dx, dy) = (x / count, y / count);
+        let square = |sum: f64| if sum < 0.0 { 0.0 } else { sum };
+        [count, origin[0] + dx, origin[1] + dy, square(xx - x * dx), square(yy - y * dy), product - x * dy]
+    }
+}
+
+struct Spreads(Vec<Spread>);
+
+impl States for Spreads {
+    fn add(&mut self, ids: Ids, groups: usize, args: &[Value]) -> Result<()> {
+        grow(&mut self.0, groups, Spread::default())?;
+        let spreads = &mut self.0[..];
+        with_pair(args, |x: &[f64], y| match ids {
+            Ids::Each(ids) => ids.iter().zip(x).zip(y).for_each(|((&id, &x), &y)| spreads[id as usize].add(x, y)),
+            Ids::Same(id, _) => {
+                let mut spread = spreads[id as usize];
+                x.iter().zip(y).for_each(|(&x, &y)| spread.add(x, y));
+                spreads[id as usize] = spread;
+            }
+        })
+    }
+
+    fn columns(&self) -> Vec<Value> {
+        transposed(Kind::Float, &self.0.iter().map(Spread::centred).collect::<Vec<_>>())
+    }
+}

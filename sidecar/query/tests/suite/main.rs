@@ -1,0 +1,5 @@
+mod market;
+mod pruning;
+mod queries;
+mod same_answers;
+mod stack;

@@ -1,0 +1,99 @@
+//! The same rows twice: in one table in memory, and on shards that are reached only through bytes.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use tickstack_kdb::ipc::{decode, encode};
+use tickstack_kdb::{Date, Function, Lambda, Symbol, Table, Value};
+use tickstack_q::sql::Matched;
+use tickstack_q::{Budget, Cancel, Error, Evaluator, Host, Limits, NoHost, Query, Result, Session};
+use tickstack_query::{EXPLAIN, Shard, Shards, Steps, Stored};
+
+use crate::market::Market;
+
+pub struct Stack<'a> {
+    market: &'a Market,
+    shards: &'a [Shard],
+    steps: Steps,
+    pub answered_bytes: Cell<usize>,
+}
+
+pub fn run(session: &Session, host: &dyn Host, text: &str) -> Result<Value> {
+    session.clone().run(&Value::string(text), host, &Limits::default(), &Cancel::default())
+}
+
+/// A session in which the market's tables are ordinary variables.
+pub fn whole(market: &Market, session: &Session) -> Session {
+    let mut session = session.clone();
+    market.tables.iter().for_each(|table| session.set(table.name.as_bytes(), table.whole(market.open).into()));
+    session
+}
+
+pub fn session_with(script: &str) -> Session {
+    let mut session = Session::default();
+    session.load(script.as_bytes(), &NoHost, &Limits::default(), &Cancel::default()).unwrap();
+    session
+}
+
+impl<'a> Stack<'a> {
+    /// For one request.
+    pub fn new(market: &'a Market, shards: &'a [Shard]) -> Stack<'a> {
+        Stack { market, shards, steps: Steps::default(), answered_bytes: Cell::new(0) }
+    }
+
+    pub fn steps(&self) -> Table {
+        self.steps.table().unwrap().as_table().unwrap().clone()
+    }
+
+    fn stored(&self, name: &[u8]) -> Result<Stored<'_>> {
+        let table = self.market.tables.iter().find(|table| table.name.as_bytes() == name);
+        Stored::new(Symbol::new(name), &table.ok_or_else(|| Error::unknown(name))?.rows, self, &self.steps)
+    }
+}
+
+impl Shards for Stack<'_> {
+    fn ask(&self, request: &Value) -> Result<Vec<Value>> {
+        let (request, budget) = (encode(request), Budget::start(&Limits::default(), &Cancel::default()));
+        let answer = |shard: &Shard| {
+            let answer = encode(&shard.answer(&decode(&request).unwrap(), &budget)?);
+            self.answered_bytes.set(self.answered_bytes.get() + answer.len());
+            Ok(decode(&answer).unwrap())
+        };
+        self.shards.iter().map(answer).collect()
+    }
+
+    fn open_date(&self) -> Result<Date> {
+        Ok(self.market.open)
+    }
+}
+
+impl Host for Stack<'_> {
+    fn variable(&self, name: &[u8]) -> Option<Result<Value>> {
+        let explain = || Value::Function(Function::Lambda(Arc::new(Lambda::new(Symbol::default(), EXPLAIN.into()))));
+        match name {
+            b".ts.explain" => Some(Ok(explain())),
+            b".ts.steps" => Some(self.steps.table()),
+            _ => None,
+        }
+    }
+
+    fn schema(&self, name: &[u8]) -> Option<Result<Table>> {
+        self.stored(name).ok().map(|stored| Ok(stored.schema()))
+    }
+
+    fn count(&self, name: &[u8]) -> Result<usize> {
+        self.stored(name)?.count()
+    }
+
+    fn table(&self, name: &[u8]) -> Result<Table> {
+        self.stored(name)?.table()
+    }
+
+    fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value> {
+        self.stored(name)?.select(query, evaluator)
+    }
+
+    fn as_of(&self, name: &[u8], query: &Query, wanted: &Table, evaluator: &mut Evaluator) -> Result<Matched> {
+        self.stored(name)?.as_of(query, wanted, evaluator)
+    }
+}
