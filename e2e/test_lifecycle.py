@@ -127,6 +127,7 @@ def test_a_raise_that_never_came_up_can_be_taken_back(stack: Stack, ticks: Ticks
     count, before = shards(stack), stack.objects("statefulsets,services").keys()
     stack.patch(shards=count + 1, storage={"storageClassName": "no-such-class"})
     eventually(lambda: f"{stack.name}-tickerplant-{count}-0" in stack.objects("pods"), "the new shard has a pod")
+    ticks.publish_and_check()
     stack.patch(shards=count, storage={"storageClassName": None})
     stack.wait_until_ready()
     assert stack.objects("statefulsets,services").keys() == before
@@ -178,3 +179,15 @@ def test_a_deleted_stack_comes_back_with_its_rows_and_still_guards_them(stack: S
     stack.cluster.apply(manifest(stack.name, {"name": "price", "type": "float", "optional": True}, shards=count))
     stack.wait_until_ready()
     ticks.publish_and_check()
+
+
+def test_a_lost_volume_stops_its_shard_until_the_loss_is_accepted(stack: Stack, ticks: Ticks) -> None:
+    stack.cluster.kubectl("delete", "pvc", f"{stack.name}-log-0", "--wait=false")
+    stack.wait_for_fault("ClaimDeleted")
+    stack.delete_pods("tickerplant-0-0")
+    assert "this shard had logs" in stack.wait_for_fault("PodFailing")
+
+    stack.cluster.kubectl("delete", "configmap", f"{stack.name}-tickstack-config")
+    stack.wait_until_ready()
+    with stack.connect("gateway") as gateway:
+        assert 0 < gateway.call("count tick").aJ() < len(ticks.sent["n"])

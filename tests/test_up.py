@@ -255,10 +255,14 @@ def test_check_names_a_file_that_it_cannot_read(tmp_path):
     assert f"cannot read {tmp_path}/absent.yaml" in fails("check", "-f", tmp_path / "absent.yaml")
 
 
-def test_a_missing_log_folder_is_not_passed_over(launch):
+def test_a_lost_log_folder_is_not_passed_over(launch):
     stack = launch.stack()
     stack.up.stop()
     shutil.rmtree(stack.data / "shard-1")
-    assert "shard-1/log is missing" in fails("up", "-f", stack.file, "--data", stack.data, "--port", 0)
-    (stack.data / "shard-1/log").mkdir(parents=True)
+    again = launch.command("up", "-f", stack.file, "--data", stack.data, "--port", 0)
+    again.wait_for("shard-1/log is new, but this shard had logs", times=2)
+    again.stop()
+    assert "ready" not in again.stdout
+
+    (stack.data / "config.json").unlink()
     assert launch.stack(data=stack.data).query("count trade") == 0

@@ -43,6 +43,7 @@ pub fn running(stack: &TickStack) -> Observed {
         passwords: [(names.admin_secret(), [(names::ADMIN_KEY.into(), PASSWORD.into())].into())].into(),
         secret: from_value(plan.files[1].clone()).unwrap(),
         config_map: from_value(plan.files[2].clone()).unwrap(),
+        services: ["s-router", "s-gateway"].map(|name| (name.into(), Default::default())).into(),
         pods: processes()
             .map(|one| (names.pod(one.role, one.shard, one.replica), from_value(ready_pod.clone()).unwrap()))
             .collect(),

@@ -35,11 +35,11 @@ impl<'a> Objects<'a> {
 
         let mut config_map = self.object("v1", "ConfigMap", self.names.config_map(), None, None);
         config_map["data"] = json!({names::CONFIG_KEY: to_json(config)});
-        // The configuration also says what the volumes hold. A second owner keeps it for as long as they last, so
+        // The configuration also says what the volumes hold. They own it too, which keeps it while any lasts, so
         // that a stack which is deleted and made again still cannot strand their rows.
-        let first_claim = self.claims.get(&self.names.log_claim(0));
-        let owners = [self.stack.controller_owner_ref(&()), first_claim.and_then(|claim| claim.owner_ref(&()))];
-        config_map["metadata"]["ownerReferences"] = owners.into_iter().flatten().map(|owner| json!(owner)).collect();
+        let claims = self.claims.values().map(|claim| claim.owner_ref(&()));
+        let owners = [self.stack.controller_owner_ref(&())].into_iter().chain(claims);
+        config_map["metadata"]["ownerReferences"] = owners.flatten().map(|owner| json!(owner)).collect();
         vec![secret, config_map]
     }
 

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 use serde_json::Value;
 use tickstack_crds::TickStack;
 use tickstack_spec::{
-    Credentials, Permission, Problems, SecretKeyRef, Site, Spec, StackConfig, Step, User, next_step, processes, secrets,
+    Credentials, MAX_SHARDS, Permission, Problems, SecretKeyRef, Site, Spec, StackConfig, Step, User, next_step,
+    processes, secrets,
 };
 
 use crate::{
@@ -88,6 +89,13 @@ pub fn plan(
         reason: "ConfigUnreadable",
         message: format!("ConfigMap {} is damaged ({error}); delete it to have it made again", names.config_map()),
     })?;
+    // With the configuration gone, only the claims say which shards may hold rows.
+    let unread = |shard| observed.claims.contains_key(&names.log_claim(shard)).then(|| names.log_claim(shard));
+    if let Some(claim) = (spec.shards..MAX_SHARDS).find_map(unread).filter(|_| previous.is_none()) {
+        let message =
+            format!("spec.shards: claim {claim} would be left unread; raise spec.shards, or delete the claim");
+        return Err(Fault { reason: "ChangeRefused", message });
+    }
     let site = Site {
         stack: names.stack.clone(),
         listen: Ipv4Addr::UNSPECIFIED.into(),
@@ -125,7 +133,8 @@ mod tests {
         let stack = stack(json!({}));
         let first = pass(&stack, &Observed::default()).unwrap();
         assert_eq!(file_names(&first), ["s-admin", "s-tickstack-logins", "s-tickstack-config"]);
-        assert_eq!(pass(&stack, &running(&stack)).unwrap().files, first.files[1..]);
+        let later = pass(&stack, &running(&stack)).unwrap();
+        assert_eq!((&file_names(&later)[..], &later.files[0]), (&file_names(&first)[1..], &first.files[1]));
     }
 
     #[test]
@@ -143,7 +152,13 @@ mod tests {
     }
 
     #[test]
-    fn the_configuration_lasts_as_long_as_the_first_volume() {
+    fn fewer_shards_are_refused_without_the_configuration_too() {
+        let observed = Observed { claims: claim("s-log-1", "any"), ..Observed::default() };
+        assert!(pass(&stack(json!({"shards": 1})), &observed).err().unwrap().message.contains("s-log-1"));
+    }
+
+    #[test]
+    fn the_configuration_lasts_as_long_as_any_volume() {
         let observed = Observed { claims: claim("s-log-0", "any"), ..Observed::default() };
         let plan = pass(&stack(json!({})), &observed).unwrap();
         let owners = plan.files.last().unwrap()["metadata"]["ownerReferences"].as_array().unwrap();

@@ -6,7 +6,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use tickstack_crds::{TickStack, TickStackStatus};
-use tickstack_spec::{Process, Role, StackConfig, stragglers};
+use tickstack_spec::{MAX_SHARDS, Process, Role, StackConfig, stragglers};
 
 use crate::{names::Names, observe::Observed, plan::Fault};
 
@@ -36,7 +36,11 @@ pub fn status(
     let view = View { names: Names::of(stack), observed, config: config.as_ref() };
 
     let failing: Vec<_> = observed.pods.iter().filter_map(|(name, pod)| failure(name, pod, now)).collect();
-    let fault = outcome.clone().err().or_else(|| (!failing.is_empty()).then(|| Fault::listing("PodFailing", &failing)));
+    let deleted = observed.claims.iter().filter(|(_, claim)| claim.metadata.deletion_timestamp.is_some());
+    let deleted: Vec<_> =
+        deleted.map(|(name, _)| format!("claim {name} and its rows will go when its pod does")).collect();
+    let listed = |reason, items: &[String]| (!items.is_empty()).then(|| Fault::listing(reason, items));
+    let fault = outcome.clone().err().or(listed("ClaimDeleted", &deleted)).or(listed("PodFailing", &failing));
     let awaited = if outcome == &Ok(true) { vec!["applying the spec".into()] } else { view.awaited() };
     let (ready, reason, message) = match &fault {
         Some(fault) => (false, fault.reason, fault.message.clone()),
@@ -102,15 +106,18 @@ impl View<'_> {
 
     /// Rows flow without discovery, and with any one replica of the other roles.
     fn missing_parts(&self) -> Vec<String> {
-        if self.config.is_none() {
-            return vec!["nothing has started".into()];
-        }
+        let Some(config) = self.config else { return vec!["nothing has started".into()] };
+        let services =
+            Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| self.names.client_service(role));
+        let services = services.filter(|name| !self.observed.services.contains_key(name));
         self.processes()
             .chunk_by(|a, b| (a.role, a.shard) == (b.role, b.shard))
+            .filter(|replicas| replicas[0].shard < Some(config.shards))
             .filter(|replicas| replicas[0].role != Role::Discovery && !replicas.iter().any(|one| self.serves(one)))
             .map(|replicas| {
                 format!("{} has no ready pod", self.names.stateful_set(replicas[0].role, replicas[0].shard))
             })
+            .chain(services.map(|name| format!("Service {name} is missing")))
             .collect()
     }
 
@@ -122,14 +129,22 @@ impl View<'_> {
         let why = |process: &Process| {
             let pod = self.pod_name(process);
             if !self.observed.pods.contains_key(&pod) {
-                Some(format!("pod {pod} has not been created"))
+                let set = self.names.stateful_set(process.role, process.shard);
+                Some(format!("pod {pod} has not been created (see the events of StatefulSet {set})"))
             } else if let Some(straggler) = behind.iter().find(|straggler| straggler.name == process.name) {
                 Some(straggler.to_string())
             } else {
                 (!self.serves(process)).then(|| format!("pod {pod} is not ready"))
             }
         };
-        let awaited: Vec<_> = config.processes.iter().filter_map(why).collect();
+        let unbound = (0..MAX_SHARDS).filter_map(|shard| {
+            let name = self.names.log_claim(shard);
+            let claim = self.observed.claims.get(&name)?.spec.as_ref().filter(|claim| claim.volume_name.is_none())?;
+            let class = claim.storage_class_name.as_deref().unwrap_or("none");
+            let is_needed = config.processes.iter().any(|process| process.shard == Some(shard));
+            is_needed.then(|| format!("claim {name} (storage class {class}) has no volume"))
+        });
+        let awaited: Vec<_> = unbound.chain(config.processes.iter().filter_map(why)).collect();
         if !awaited.is_empty() {
             return awaited;
         }
@@ -176,7 +191,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::fixtures::{running, stack};
+    use crate::fixtures::{claim, running, stack};
 
     const NOW: Timestamp = Timestamp::constant(1000, 0);
 
@@ -227,6 +242,21 @@ mod tests {
         assert_eq!(after(silence("discovery")).0, "Available Progressing");
         assert_eq!(after(silence("rdb-0-1")).0, "Available Progressing");
         assert_eq!(after(silence("tickerplant-0")), ("Progressing".into(), "tickerplant-0 is not answering".into()));
+    }
+
+    #[test]
+    fn a_missing_service_and_a_claim_in_trouble_are_named() {
+        assert_eq!(after(|observed| _ = observed.services.remove("s-router")).0, "Ready");
+        let unbound = after(|observed| observed.claims = claim("s-log-0", "typo"));
+        assert_eq!(unbound.1, "claim s-log-0 (storage class typo) has no volume");
+        let deleted = after(|observed| {
+            observed.claims = claim("s-log-0", "any");
+            observed.claims.values_mut().for_each(|claim| claim.metadata.deletion_timestamp = Some(Time(NOW)));
+        });
+        assert_eq!(
+            (&*deleted.0, &*deleted.1),
+            ("Available Degraded", "claim s-log-0 and its rows will go when its pod does")
+        );
     }
 
     #[test]

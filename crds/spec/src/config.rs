@@ -22,8 +22,11 @@ pub struct StackConfig {
     pub revision: u64,
     pub stack: String,
     pub tables: Vec<Table>,
-    /// The shards that exist. Gateways and subscriptions read them all.
+    /// The shards that gateways and subscriptions read. A new one counts only once its processes are ready.
     pub shards: u32,
+    /// Whether those shards have all been seen with logs, so that one found without must have lost them.
+    #[serde(default)]
+    pub established: bool,
     /// Where routers send new rows. It names a new shard only after every reader knows of it.
     pub shard_map: ShardMap,
     pub durability: Durability,

@@ -146,8 +146,8 @@ impl std::fmt::Display for Straggler {
 
 /// Decides one step from `previous`, the configuration last published, towards `spec`.
 ///
-/// `reports` holds whatever the processes answered just now. The shard map changes last, in a step of its own, so that
-/// no router sends rows to a shard before every reader knows to look there.
+/// `reports` holds whatever the processes answered just now. A new shard is started, then read, then written to, each
+/// in a step of its own: no query waits for one that may never come up, and no row goes where a reader does not look.
 pub fn next_step(
     spec: &Spec,
     site: Site,
@@ -165,7 +165,8 @@ pub fn next_step(
         revision: previous.map_or(1, |previous| previous.revision),
         stack: site.stack,
         tables: spec.tables.clone(),
-        shards: spec.shards,
+        shards: previous.map_or(spec.shards, |previous| previous.shards),
+        established: previous.is_some_and(|previous| previous.established),
         shard_map: previous.map_or_else(|| map_at(1), |previous| previous.shard_map.clone()),
         durability: spec.durability,
         timestamps: spec.timestamps,
@@ -185,10 +186,13 @@ pub fn next_step(
             return Step::Wait(stragglers);
         }
         let epoch = previous.shard_map.epoch;
-        if previous.shard_map == map_at(epoch) {
+        if (previous.shards, previous.established) != (spec.shards, true) {
+            (next.shards, next.established) = (spec.shards, true);
+        } else if previous.shard_map != map_at(epoch) {
+            next.shard_map = map_at(epoch + 1);
+        } else {
             return Step::Settled;
         }
-        next.shard_map = map_at(epoch + 1);
     }
     next.revision += 1;
     Step::Publish(next)
@@ -197,8 +201,8 @@ pub fn next_step(
 /// Checks that a stack which has run as `previous` can take `spec`, as [`next_step`] does.
 pub fn check_change(previous: &StackConfig, spec: &Spec) -> Result<(), Problems> {
     let mut problems = check_tables_extend(&previous.tables, &spec.tables).err().unwrap_or_default();
-    // A shard that no map has named holds no rows, so a raise that never came up can be taken back.
-    let in_use = previous.shard_map.shards;
+    // Nothing depends on a shard that is not yet read, so a raise that never came up can be taken back.
+    let in_use = previous.shards;
     if spec.shards < in_use {
         problems.add(
             "spec.shards",

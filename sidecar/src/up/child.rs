@@ -37,7 +37,7 @@ impl Child {
         if let Some(shard) = process.shard {
             command.args(["--shard", &shard.to_string()]);
             if process.role == Role::Tickerplant {
-                command.arg("--data").arg(folder.log(shard));
+                command.arg("--data").arg(folder.shard(shard).join("log"));
             }
         }
         command.args(["--replica", &process.replica.to_string(), "--supervised"]);

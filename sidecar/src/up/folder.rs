@@ -40,16 +40,6 @@ impl Folder {
         self.path.join(format!("shard-{shard}"))
     }
 
-    pub fn log(&self, shard: u32) -> PathBuf {
-        self.shard(shard).join("log")
-    }
-
-    pub fn make_log(&self, shard: u32) -> Result<()> {
-        let path = self.log(shard);
-        let sync = || path.ancestors().take(3).try_for_each(|folder| File::open(folder)?.sync_all());
-        fs::create_dir_all(&path).and_then(|()| sync()).with_context(|| format!("cannot make {}", path.display()))
-    }
-
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let path = self.path.join(name);
         let bytes = match fs::read(&path) {

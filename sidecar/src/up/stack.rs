@@ -63,18 +63,11 @@ pub fn check_exposure(manifest: &Manifest, listen: IpAddr) -> Result<()> {
 impl Stack {
     /// Nothing runs until the first [`Stack::advance`].
     pub fn new(manifest: Manifest, folder: Folder, ports: Ports, settings: Settings) -> Result<Self> {
-        let config: Option<StackConfig> = folder.read(CONFIG)?;
+        let config = folder.read(CONFIG)?;
         let holds_rows = |shard: &u32| config.is_none() && folder.shard(*shard).exists();
         if let Some(shard) = (manifest.spec.shards..MAX_SHARDS).rfind(holds_rows) {
             let (path, needed) = (folder.shard(shard), shard + 1);
             anyhow::bail!("{} would be left unread: set spec.shards to {needed} or more", path.display());
-        }
-        let in_use = config.as_ref().map_or(0, |config| config.shard_map.shards);
-        if let Some(path) = (0..in_use).map(|shard| folder.log(shard)).find(|path| !path.exists()) {
-            let path = path.display();
-            anyhow::bail!(
-                "{path} is missing, so answers would lack its rows: restore it, or make it anew to go on without them"
-            );
         }
         let secrets = admit(&manifest, &folder, config.as_ref(), folder.read(SECRETS)?.as_ref())?;
         Ok(Self {
@@ -124,9 +117,6 @@ impl Stack {
             let reports: Vec<_> = reports.into_iter().flatten().collect();
             match next_step(spec, site, self.config.as_ref(), self.secrets.revision, &reports) {
                 Step::Publish(config) => {
-                    // First, so that a folder that the config names and that is missing must have been lost.
-                    let known = self.config.as_ref().map_or(0, |config| config.shard_map.shards);
-                    (known..config.shard_map.shards).try_for_each(|shard| self.folder.make_log(shard))?;
                     self.folder.replace(CONFIG, &config)?;
                     self.config = Some(*config);
                     self.run_published()?;

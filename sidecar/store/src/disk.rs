@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tickstack_kdb::log::side;
+
 /// One folder. New names and renames survive a power loss only after [`Disk::sync`].
 pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
@@ -26,6 +28,8 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
 }
 
+const LOCK: &str = ".lock";
+
 /// A real folder, with one writer.
 pub struct Directory {
     path: PathBuf,
@@ -42,12 +46,18 @@ impl Directory {
             sync_folder(parent)?;
         }
         // The lock is on a file of its own because it must never be replaced.
-        let lock = OpenOptions::new().create(true).append(true).open(path.join(".lock"))?;
+        let lock = OpenOptions::new().create(true).append(true).open(path.join(LOCK))?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(Directory { path, _lock: lock })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Whether a tickerplant has had this folder, or logs have been put in it. A new volume need not be empty.
+    pub fn has_been_used(path: &Path) -> bool {
+        let is_ours = |name: &str| name == LOCK || name.ends_with(side::SUFFIX);
+        fs::read_dir(path).into_iter().flatten().flatten().any(|entry| is_ours(&entry.file_name().to_string_lossy()))
     }
 
     pub fn path(&self) -> &Path {

@@ -34,6 +34,13 @@ fn publish(lines: &str, previous: Option<&StackConfig>) -> StackConfig {
     }
 }
 
+/// The configuration of a new stack, once it has come up.
+fn settled(lines: &str) -> StackConfig {
+    let first = publish(lines, None);
+    assert!(!first.established);
+    publish(lines, Some(&first))
+}
+
 #[test]
 fn processes_are_named_and_take_their_roles_attributes() {
     let lines = "shards: 2\nattributes: {a: x, b: x}\nroles: {rdb: {replicas: 2, attributes: {b: [y, z]}}}";
@@ -52,18 +59,18 @@ fn the_revision_rises_only_with_a_change_that_roles_see() {
     let stored: StackConfig = serde_json::from_str(&serde_json::to_string(&first).unwrap()).unwrap();
     assert_eq!(stored, first);
 
-    let first = publish("", None);
+    let first = settled("");
     assert_eq!(step("image: other", Some(&first), &reports(&first)), Step::Settled);
     let second = publish("durability: process", Some(&first));
-    assert_eq!((first.revision, second.revision, second.shard_map.epoch), (1, 2, 1));
+    assert_eq!((first.revision, second.revision, second.shard_map.epoch), (2, 3, 1));
 }
 
 #[test]
 fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
     let shape =
         |config: &StackConfig| (config.revision, config.shards, config.shard_map.shards, config.shard_map.epoch);
-    let announced = publish("shards: 3", Some(&publish("shards: 2", None)));
-    assert_eq!(shape(&announced), (2, 3, 2, 1));
+    let announced = publish("shards: 3", Some(&settled("shards: 2")));
+    assert_eq!(shape(&announced), (3, 2, 2, 1));
 
     let held_up_by = |change: fn(&mut Vec<Report>)| {
         let mut reports = reports(&announced);
@@ -76,8 +83,11 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
     assert_eq!(held_up_by(|reports| reports[7].config_revision = 1), "gateway-0 has yet to read the new settings");
     assert_eq!(held_up_by(|reports| reports[0].secrets_revision = 0), "router-0 has yet to read the new passwords");
 
-    let switched = publish("shards: 3", Some(&announced));
-    assert_eq!(shape(&switched), (3, 3, 3, 2));
+    let read = publish("shards: 3", Some(&announced));
+    assert_eq!(shape(&read), (4, 3, 2, 1));
+    assert!(matches!(step("shards: 3", Some(&read), &reports(&announced)), Step::Wait(_)));
+    let switched = publish("shards: 3", Some(&read));
+    assert_eq!(shape(&switched), (5, 3, 3, 2));
     assert_eq!(step("shards: 3", Some(&switched), &reports(&switched)), Step::Settled);
 }
 
@@ -85,7 +95,7 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
 fn a_new_strategy_or_pin_is_a_new_epoch() {
     for sharding in ["{strategy: alphabet}", "{pins: [{symbol: A, shard: 1}]}"] {
         assert_eq!(
-            publish(&format!("shards: 2\nsharding: {sharding}"), Some(&publish("shards: 2", None))).shard_map.epoch,
+            publish(&format!("shards: 2\nsharding: {sharding}"), Some(&settled("shards: 2"))).shard_map.epoch,
             2
         );
     }
@@ -98,7 +108,7 @@ fn shards_can_be_lowered_only_while_the_removed_ones_are_empty() {
     assert!(problems.to_string().starts_with("spec.shards: cannot be lowered from 2 to 1"));
 
     let mistyped = publish("shards: 30", Some(&two));
-    assert_eq!(publish("shards: 3", Some(&mistyped)).shards, 3);
+    assert_eq!(publish("shards: 2", Some(&mistyped)).processes, two.processes);
 }
 
 #[test]

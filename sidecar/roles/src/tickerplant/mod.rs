@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use prometheus::{Histogram, HistogramOpts, exponential_buckets};
 use tickstack_core::tickerplant::{Cursor, Tickerplant};
 use tickstack_core::wire::End;
-use tickstack_server::{Client, Node, Progress, accept};
+use tickstack_server::{Client, Node, Progress, Settings, accept};
 use tickstack_store::Directory;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
@@ -67,6 +67,13 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
 
 async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
     let context = || format!("the log folder {}", folder.display());
+    let Settings { config, process, .. } = &*node.settings();
+    ensure!(
+        !config.established || process.shard >= Some(config.shards) || Directory::has_been_used(folder),
+        "{} is new, but this shard had logs, and answers would lack their rows. Restore them; or, to go on without \
+         them, delete the stack's ConfigMap (under `tickstack up`, stop it and delete config.json)",
+        context()
+    );
     let directory = loop {
         match Directory::lock(folder).with_context(context)? {
             Some(directory) => break directory,
