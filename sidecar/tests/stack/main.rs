@@ -5,6 +5,7 @@ mod crashes;
 mod days;
 mod harness;
 mod limits;
+mod operating;
 mod permissions;
 mod publishing;
 mod subscribing;

@@ -79,3 +79,44 @@ fn on_day_of(now: i64, time_of_day: i64) -> i64 {
     let days = i64::from(late(clock) && early(time_of_day)) - i64::from(early(clock) && late(time_of_day));
     (now - clock + days * NANOS_PER_DAY).saturating_add(time_of_day)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: i64 = 60_000_000_000;
+
+    fn converted<From: bytemuck::Pod, To: bytemuck::Pod>(from: Kind, to: Kind, items: &[From]) -> Option<Vec<To>> {
+        let mut out = Vec::new();
+        put_converted(&mut out, from, to, bytemuck::cast_slice(items), None).then(|| bytemuck::pod_collect_to_vec(&out))
+    }
+
+    #[test]
+    fn widening_keeps_nulls_and_infinities() {
+        let shorts = [i16::MIN, -i16::MAX, -2, i16::MAX];
+        assert_eq!(converted(Kind::Short, Kind::Int, &shorts), Some(vec![i32::MIN, -i32::MAX, -2, i32::MAX]));
+        assert_eq!(converted(Kind::Short, Kind::Long, &shorts), Some(vec![i64::MIN, -i64::MAX, -2, i64::MAX]));
+        let floats: Vec<f64> = converted(Kind::Short, Kind::Float, &shorts).unwrap();
+        assert!(floats[0].is_nan() && floats[1..] == [f64::NEG_INFINITY, -2.0, f64::INFINITY]);
+        assert_eq!(converted(Kind::Minute, Kind::Timespan, &[i32::MIN, 2]), Some(vec![i64::MIN, 2 * MINUTE]));
+    }
+
+    #[test]
+    fn what_could_lose_something_is_refused() {
+        use Kind::*;
+        for (from, to) in
+            [(Long, Int), (Long, Float), (Int, Real), (Float, Real), (Timestamp, Timespan), (Long, Timestamp)]
+        {
+            assert_eq!(converted::<i64, u8>(from, to, &[1]), None, "{from:?} to {to:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_of_day_is_today_unless_it_has_just_crossed_midnight() {
+        let (day, just_before, just_after) = (9000 * NANOS_PER_DAY, NANOS_PER_DAY - MINUTE, MINUTE);
+        assert_eq!(on_day_of(day + just_after, just_before), day - MINUTE);
+        assert_eq!(on_day_of(day + just_before, just_after), day + NANOS_PER_DAY + MINUTE);
+        assert_eq!(on_day_of(day + just_before, 570 * MINUTE), day + 570 * MINUTE);
+        assert_eq!(on_day_of(day + 570 * MINUTE, just_before), day + just_before);
+    }
+}
