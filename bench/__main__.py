@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from bench import idle, ingest
+from bench import idle, ingest, queries
 from bench.common import BenchError, Settings
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES: dict[str, Callable[[Settings], None]] = {"ingest": ingest.run, "idle": idle.run}
+SUITES: dict[str, Callable[[Settings], None]] = {"ingest": ingest.run, "idle": idle.run, "queries": queries.run}
 
 
 def main() -> None:
@@ -23,12 +23,15 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", default=list(SUITES), help=", ".join(SUITES))
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
     parser.add_argument("--seconds", type=float, default=2, help="how long a run feeds for")
+    parser.add_argument("--quotes", type=int, default=20_000_000, help="in the day that is queried")
     parser.add_argument("--dir", type=Path, default=ROOT / "target", help="a folder on the disk to be measured")
     args = parser.parse_args()
     if unknown := [name for name in args.suites if name not in SUITES]:
         parser.error(f"no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
     if args.repeats < 1 or args.seconds <= 0:
         parser.error("--repeats and --seconds must be above 0")
+    if args.quotes < 1_000_000:
+        parser.error("--quotes must be at least 1000000, so that a rare symbol has some")
     binary = Path(os.environ.get("TICKSTACK_BIN", ROOT / "target/release/tickstack"))
     if not binary.is_file():
         raise BenchError(f"{binary} is missing: run `make bench`, or set TICKSTACK_BIN to a release build")
@@ -39,7 +42,7 @@ def main() -> None:
     args.dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=args.dir) as scratch:
         for name in args.suites:
-            SUITES[name](Settings(binary.resolve(), Path(scratch).resolve(), args.repeats, args.seconds))
+            SUITES[name](Settings(binary.resolve(), Path(scratch).resolve(), args.repeats, args.seconds, args.quotes))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ class Settings:
     scratch: Path
     repeats: int
     seconds: float
+    quotes: int
 
 
 def connect(port: int) -> socket.socket:

@@ -5,7 +5,7 @@ import socket
 import struct
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +16,8 @@ from aiokdb import KObj, MessageType, b9, cv, d9
 from bench import trades
 from bench.common import TIMEOUT_SECONDS, BenchError, Settings, connect, expect
 
-MANIFEST = {
-    "apiVersion": "tickstack.io/v1alpha1",
-    "kind": "TickStack",
-    "metadata": {"name": "bench"},
-    "spec": {
-        "shards": 2,
-        "tables": [{"name": "trade", "columns": [{"name": name, "type": kind} for name, kind, _, _ in trades.COLUMNS]}],
-    },
-}
+TRADES = [{"name": "trade", "columns": [{"name": name, "type": kind} for name, kind, _, _ in trades.COLUMNS]}]
+HEADER = {"apiVersion": "tickstack.io/v1alpha1", "kind": "TickStack", "metadata": {"name": "bench"}}
 
 
 @dataclass(frozen=True)
@@ -39,11 +32,11 @@ class Stack:
 
 
 @contextmanager
-def running(settings: Settings) -> Iterator[Stack]:
+def running(settings: Settings, tables: Sequence[object] = TRADES) -> Iterator[Stack]:
     with tempfile.TemporaryDirectory(dir=settings.scratch) as name:
         folder = Path(name)
         manifest, log = folder / "stack.yaml", folder / "stderr"
-        manifest.write_text(json.dumps(MANIFEST))
+        manifest.write_text(json.dumps({**HEADER, "spec": {"shards": 2, "tables": tables}}))
         command: list[str | Path] = [settings.binary, "up", "-f", manifest, "--data", folder, "--port", "0"]
         with log.open("w") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as up:
             try:

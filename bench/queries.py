@@ -1,0 +1,156 @@
+"""Queries on a day of trades and quotes, through the gateway and in DuckDB and Polars."""
+
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+import polars as pl
+from aiokdb import MessageType, b9, cv
+
+from bench import day, questions, stack
+from bench.common import BenchError, Settings, expect, print_table, verdict
+from bench.questions import Question
+
+TARGET = 2
+# Each peer holds the day in both orders, and a query's time is the better of the two.
+LAYOUTS = [["sym", "time"], ["time"]]
+# A peer's first run is its only one if it is over a tenth of a second, and this many times the best first run.
+HOPELESS = 3
+
+
+class Timing(NamedTuple):
+    first: float
+    median: float
+
+
+class Gateway:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection, self.buffer = connection, memoryview(bytearray(64 << 20))
+
+    def ask(self, request: bytes) -> memoryview:
+        """Returns the body once the whole reply has arrived. The next call overwrites it."""
+        self.connection.sendall(request)
+        received, length = 0, 8
+        while received < length:
+            count = self.connection.recv_into(self.buffer[received:])
+            if count == 0:
+                raise BenchError("the gateway closed the connection, or its reply is too long")
+            received += count
+            length = struct.unpack_from("<i", self.buffer, 4)[0] if received >= 8 else 8
+        return self.buffer[8:length]
+
+
+def run(settings: Settings) -> None:
+    print("queries: simulating a day", file=sys.stderr)
+    market = day.simulate(settings.quotes)
+    tables = [
+        {"name": name, "columns": [{"name": column, "type": kind} for column, kind in columns.items()]}
+        for name, columns in day.TABLES.items()
+    ]
+    with stack.running(settings, tables) as fresh, fresh.connect("router") as feed, fresh.connect("gateway") as link:
+        for frame in day.as_updates(market):
+            feed.sendall(frame)
+        stack.ask(feed, "")
+        expect("count quote", stack.ask(link, "count quote").aJ(), settings.quotes)
+        frames = [laid_out(market, layout) for layout in LAYOUTS]
+        databases = [database(market, layout) for layout in frames]
+        gateway, rows, leads = Gateway(link), [], []
+        for question in questions.suite(market.busiest_first):
+            print(f"queries: {question.name}", file=sys.stderr)
+            count, ours, duck, polars = compare(question, gateway, databases, frames, settings.repeats)
+            leads.append(min(duck, polars) / ours.median)
+            times = [f"{seconds * 1000:.2f}" for seconds in (ours.first, ours.median, duck, polars)]
+            rows.append([question.name, f"{count:,}", *times, f"{leads[-1]:.2f}x"])
+    print_table(
+        f"Queries on {settings.quotes:,} quotes and {settings.quotes // 10:,} trades, in milliseconds: "
+        f"the median of {settings.repeats} runs",
+        ["Query", "Rows", "First run", "TickStack", f"DuckDB {duckdb.__version__}", f"Polars {pl.__version__}", "Lead"],
+        rows,
+    )
+    lead = geometric_mean(leads)
+    print(
+        f"\nGeometric mean of the lead over the faster peer: {lead:.2f}x; target {TARGET}x: {verdict(lead >= TARGET)}"
+    )
+
+
+def laid_out(market: day.Day, order: list[str]) -> dict[str, pl.DataFrame]:
+    return {name: table.sort(order).rechunk().set_sorted(order[0]) for name, table in market.tables.items()}
+
+
+def database(market: day.Day, tables: dict[str, pl.DataFrame]) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"threads": pl.thread_pool_size()})
+    connection.execute("SET enable_progress_bar = false")
+    connection.execute("CREATE TYPE symbol AS ENUM (SELECT unnest(?))", [sorted(market.busiest_first)])
+    for name, table in tables.items():
+        connection.register("source", table.to_arrow())
+        connection.execute(f"CREATE TABLE {name} AS SELECT * REPLACE (sym::symbol AS sym) FROM source")
+        connection.unregister("source")
+    return connection
+
+
+def compare(
+    question: Question,
+    gateway: Gateway,
+    databases: list[duckdb.DuckDBPyConnection],
+    frames: list[dict[str, pl.DataFrame]],
+    repeats: int,
+) -> tuple[int, Timing, float, float]:
+    """The rows in the answer, our times, and the best medians of DuckDB and of Polars."""
+    ask = partial(gateway.ask, b9(cv(question.q), MessageType.SYNC))
+    first, reply = timed(ask)
+    answer = canonical(day.Reply(bytes(reply)).columns())
+    ours = Timing(first, median(timed(ask)[0] for _ in range(repeats)))
+
+    def in_duckdb(connection: duckdb.DuckDBPyConnection) -> Any:
+        return connection.sql(question.sql).to_arrow_table()
+
+    def in_polars(tables: dict[str, pl.DataFrame], engine: Any) -> pl.DataFrame:
+        return question.polars(tables["trade"].lazy(), tables["quote"].lazy()).collect(engine=engine)
+
+    peers: list[tuple[str, Callable[[], Any]]] = [("DuckDB", partial(in_duckdb, each)) for each in databases]
+    peers += [("Polars", partial(in_polars, each, engine)) for each in frames for engine in ("in-memory", "streaming")]
+    firsts = []
+    for peer, work in peers:
+        seconds, result = timed(work)
+        check(f"{question.name}: {peer}", answer, canonical(pl.DataFrame(result).get_columns()))
+        firsts.append(seconds)
+    best = {"DuckDB": float("inf"), "Polars": float("inf")}
+    for (peer, work), seconds in zip(peers, firsts, strict=True):
+        if seconds < max(0.1, HOPELESS * min(firsts)):
+            seconds = median(timed(work)[0] for _ in range(repeats))
+        best[peer] = min(best[peer], seconds)
+    return answer.height, ours, best["DuckDB"], best["Polars"]
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def canonical(columns: list[pl.Series]) -> pl.DataFrame:
+    """Text, integers and floats, sorted by the first two of those, which include a key."""
+
+    def plain(column: pl.Series) -> pl.Series:
+        if column.dtype.is_float():
+            return column.cast(pl.Float64).fill_null(float("nan"))
+        return column.cast(pl.Int64 if column.dtype.is_numeric() else pl.String)
+
+    frame = pl.DataFrame({str(number): plain(column) for number, column in enumerate(columns)})
+    exact = [name for name, kind in frame.schema.items() if kind != pl.Float64]
+    return frame.sort(exact) if exact else frame
+
+
+def check(who: str, ours: pl.DataFrame, theirs: pl.DataFrame) -> None:
+    def agree(x: pl.Series, y: pl.Series) -> bool:
+        return np.allclose(x, y, rtol=1e-9, atol=1e-9, equal_nan=True) if x.dtype == pl.Float64 else x.equals(y)
+
+    if ours.is_empty() or ours.shape != theirs.shape or not all(map(agree, ours, theirs)):
+        raise BenchError(f"{who} gives\n{theirs}\nand the gateway\n{ours}")
