@@ -14,7 +14,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use publisher::Publisher;
+pub use replay::open_log;
 pub use simulate::{Limits, simulate};
+pub use update::Update;
 
 use crate::signals::stop_requested;
 use crate::target::{ROUTER_PORT, Target};

@@ -113,6 +113,15 @@ impl<'a> Logs<'a> {
     }
 }
 
+/// Reads the log at `path` from `file`, checking it against its side file if it has one.
+pub fn open_log<R: Read>(path: &Path, file: R) -> Result<LogReader<R>> {
+    let reader = LogReader::new(file).with_context(|| path.display().to_string())?;
+    Ok(match File::open(side_file(path)) {
+        Ok(side) => reader.checked_by(BufReader::new(side)),
+        Err(_) => reader,
+    })
+}
+
 fn side_file(log: &Path) -> PathBuf {
     let mut path = log.as_os_str().to_owned();
     path.push(side::SUFFIX);
@@ -127,11 +136,7 @@ impl<'a> Log<'a> {
     fn open(self, only: Option<&'a str>, salvage: bool) -> Result<Cursor<'a>> {
         let Log { path, checked_bytes } = self;
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let reader = LogReader::new(file.take(checked_bytes.unwrap_or(u64::MAX)));
-        let mut reader = reader.with_context(|| path.display().to_string())?;
-        if let Ok(side) = File::open(side_file(path)) {
-            reader = reader.checked_by(BufReader::new(side));
-        }
+        let reader = open_log(path, file.take(checked_bytes.unwrap_or(u64::MAX)))?;
         let (table, data, skipped) = Default::default();
         Ok(Cursor { path, reader, only, salvage, messages: 0, table, data, skipped })
     }

@@ -1,3 +1,4 @@
+mod files;
 mod frames;
 mod logs;
 mod samples;

@@ -10,7 +10,7 @@ use tickstack_kdb::log::{LogReader, Update};
 
 use crate::body_of;
 
-fn samples() -> Option<PathBuf> {
+pub fn samples() -> Option<PathBuf> {
     let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let folder = std::env::var_os("TICKSTACK_SHARED").map_or(beside, PathBuf::from).join("kdb-files");
     if !folder.is_dir() {
@@ -20,7 +20,7 @@ fn samples() -> Option<PathBuf> {
     folder.is_dir().then_some(folder)
 }
 
-fn json(path: PathBuf) -> Json {
+pub fn json(path: PathBuf) -> Json {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 

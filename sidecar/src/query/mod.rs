@@ -1,12 +1,18 @@
 //! `tickstack query`: one query, a prompt, or lines from a pipe.
 
+mod folder;
+mod open;
+mod union;
+
 use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use rustyline::{DefaultEditor, error::ReadlineError};
 use tickstack_kdb::Value;
 use tickstack_kdb::ipc::{Client, ClientError};
 
+use self::open::Opened;
 use crate::output::{Format, counted};
 use crate::target::{GATEWAY_PORT, Target};
 
@@ -19,6 +25,9 @@ pub struct Args {
     /// The gateway, as host:port[:user:password] [default: 127.0.0.1:5011]
     #[arg(long, value_name = "GATEWAY")]
     to: Option<String>,
+    /// Query a kdb+ database, splayed table, one-file table or log, with no server
+    #[arg(long, value_name = "PATH", conflicts_with = "to")]
+    open: Option<PathBuf>,
     #[arg(short, long, value_name = "FORMAT", default_value = "q")]
     output: Format,
     /// q text. Without it, standard input is run as a script
@@ -26,47 +35,80 @@ pub struct Args {
     text: Option<String>,
 }
 
-pub fn run(Args { to, output, text }: Args) -> Result<()> {
-    let target = Target::new(to.as_deref(), GATEWAY_PORT)?;
-    let mut session = Session { client: target.connect()?, target, output };
+pub fn run(args: Args) -> Result<()> {
+    let thread = std::thread::Builder::new().stack_size(tickstack_q::STACK_BYTES).spawn(|| converse(args))?;
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn converse(Args { to, open, output, text }: Args) -> Result<()> {
+    let (engine, name) = match open {
+        Some(path) => (Engine::Files(Box::new(Opened::open(&path)?)), path.display().to_string()),
+        None => {
+            let target = Target::new(to.as_deref(), GATEWAY_PORT)?;
+            (Engine::Gateway(target.connect()?, target.clone()), target.to_string())
+        }
+    };
+    let mut session = Session { engine, output };
     match text {
         Some(text) => session.ask(text.as_bytes())?.map_err(|signal| anyhow::anyhow!("'{signal}")),
-        None if io::stdin().is_terminal() => session.prompt(),
+        None if io::stdin().is_terminal() => session.prompt(&name),
         None => session.script(),
     }
 }
 
-/// One connection, so that variables last from line to line.
+/// Variables last from one query to the next in either.
+enum Engine {
+    Gateway(Client, Target),
+    Files(Box<Opened>),
+}
+
+impl Engine {
+    /// The inner error is the query's own, with its place in the text if that is known.
+    fn run(&mut self, text: &[u8]) -> Result<Result<Value, (String, Option<usize>)>> {
+        match self {
+            Engine::Files(opened) => Ok(opened.run(text).map_err(|error| (error.to_string(), error.position()))),
+            Engine::Gateway(client, target) => match client.query(text) {
+                Ok(value) => Ok(Ok(value)),
+                Err(ClientError::Signal(signal)) => {
+                    let position =
+                        client.query(".ts.errorAt").ok().and_then(|at| at.as_atom()?.as_integer()?.try_into().ok());
+                    Ok(Err((signal, position)))
+                }
+                Err(error) => Err(target.failure(error)),
+            },
+        }
+    }
+}
+
+/// The line of `text` that failed, and a caret under the place.
+fn point_at(text: &[u8], position: usize) -> Option<String> {
+    let (before, after) = text.split_at_checked(position)?;
+    let is_line_end = |&byte: &u8| byte == b'\n';
+    let before = String::from_utf8_lossy(before.rsplit(is_line_end).next()?);
+    let after = String::from_utf8_lossy(after.split(is_line_end).next()?);
+    let indent: String = before.chars().map(|it| if it == '\t' { it } else { ' ' }).collect();
+    Some(format!("\n  {before}{}\n  {indent}^", after.trim_end()))
+}
+
 struct Session {
-    target: Target,
-    client: Client,
+    engine: Engine,
     output: Format,
 }
 
 impl Session {
     /// Prints the result. The inner error is the query's own, after which the session can go on.
     fn ask(&mut self, text: &[u8]) -> Result<Result<(), String>> {
-        match self.client.query(text) {
+        match self.engine.run(text)? {
             Ok(value) if value == Value::NULL && self.output != Format::Json => Ok(Ok(())),
             Ok(value) => self.output.print(&value).map(Ok),
-            Err(ClientError::Signal(signal)) => Ok(Err(signal + &self.place_of_error(text).unwrap_or_default())),
-            Err(error) => Err(self.target.failure(error)),
+            Err((signal, position)) => {
+                Ok(Err(signal + &position.and_then(|at| point_at(text, at)).unwrap_or_default()))
+            }
         }
     }
 
-    /// The line of `text` that failed, and a caret under the place.
-    fn place_of_error(&mut self, text: &[u8]) -> Option<String> {
-        let position = self.client.query(".ts.errorAt").ok()?.as_atom()?.as_integer()?;
-        let (before, after) = text.split_at_checked(position.try_into().ok()?)?;
-        let is_line_end = |&byte: &u8| byte == b'\n';
-        let before = String::from_utf8_lossy(before.rsplit(is_line_end).next()?);
-        let after = String::from_utf8_lossy(after.split(is_line_end).next()?);
-        let indent: String = before.chars().map(|it| if it == '\t' { it } else { ' ' }).collect();
-        Some(format!("\n  {before}{}\n  {indent}^", after.trim_end()))
-    }
-
-    fn prompt(&mut self) -> Result<()> {
-        note!("Connected to {}. Try tables[]; leave with \\\\ or Ctrl-D.", self.target);
+    fn prompt(&mut self, name: &str) -> Result<()> {
+        note!("Connected to {name}. Try tables[]; leave with \\\\ or Ctrl-D.");
         let mut editor = DefaultEditor::new()?;
         loop {
             let line = match editor.readline("q)") {

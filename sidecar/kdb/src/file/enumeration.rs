@@ -1,0 +1,74 @@
+//! Sym files, and the columns of positions in them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::{Contents, Fault, FileError, damaged, within};
+use crate::{Domain, Symbol, Symbols};
+
+/// The names in a sym file or a `.d`. A last one that is not yet whole is left out.
+pub(super) fn names(contents: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let [0xff, 1, 11, _, _, _, _, _, text @ ..] = contents else { return None };
+    Some(text.split_inclusive(|&byte| byte == 0).filter_map(|name| name.strip_suffix(&[0])))
+}
+
+pub fn read_names(path: &Path) -> Result<Vec<Symbol>, FileError> {
+    within(path, || Ok(names(&Contents::read(path)?).ok_or(Fault::Foreign)?.map(Symbol::new).collect()))
+}
+
+pub(super) struct Enumeration {
+    domain: Arc<Domain>,
+    /// By position in the file, which may hold a name twice.
+    codes: Vec<u32>,
+    null: u32,
+}
+
+impl Enumeration {
+    pub fn read(path: &Path) -> Result<Enumeration, FileError> {
+        let mut domain = Arc::<Domain>::default();
+        let codes = read_names(path)?.iter().map(|name| domain.intern(name)).collect();
+        Ok(Enumeration { codes, null: domain.intern(b""), domain })
+    }
+
+    pub fn resolve(&self, positions: impl Iterator<Item = i64>) -> Result<Symbols, Fault> {
+        let code = |position| match usize::try_from(position) {
+            Err(_) => Ok(self.null),
+            Ok(position) => self.codes.get(position).copied().ok_or_else(|| {
+                damaged(format!("it refers to symbol {position}, and its sym file has only {}", self.codes.len()))
+            }),
+        };
+        Ok(Symbols::new(positions.map(code).collect::<Result<Vec<_>, _>>()?, self.domain.clone()))
+    }
+}
+
+/// A database's sym files, each read once, so that all its columns share their domains.
+pub struct Enumerations {
+    root: PathBuf,
+    read: Mutex<HashMap<String, Arc<Enumeration>>>,
+}
+
+impl Enumerations {
+    /// A sym file is looked for in `root` and then in the two folders above, in case `root` is one partition or table.
+    pub fn new(root: &Path) -> Enumerations {
+        Enumerations { root: root.into(), read: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, name: &[u8]) -> Result<Arc<Enumeration>, Fault> {
+        let name = std::str::from_utf8(name).ok().filter(|name| super::splayed::is_file_name(name));
+        let name = name.ok_or_else(|| damaged("it does not name its sym file"))?;
+        let mut read = self.read.lock().expect("never poisoned");
+        if !read.contains_key(name) {
+            // A table's own `sym` column has the name too, but not the layout.
+            let is_table = |folder: &Path| folder.join(".d").exists();
+            let folders = self.root.ancestors().filter(|folder| !is_table(folder)).take(3);
+            let mut paths = folders.map(|folder| folder.join(name)).peekable();
+            let nearest = paths.peek().cloned().unwrap_or_default();
+            read.insert(
+                name.into(),
+                Arc::new(Enumeration::read(&paths.find(|path| path.is_file()).unwrap_or(nearest))?),
+            );
+        }
+        Ok(read[name].clone())
+    }
+}

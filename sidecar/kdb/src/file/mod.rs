@@ -1,0 +1,83 @@
+//! Reading what kdb+ saves: one-file objects, splayed tables and partitioned databases.
+//!
+//! Counts in headers are often stale, so lengths come from the files' sizes wherever the layout allows.
+
+mod column;
+mod container;
+mod contents;
+mod database;
+mod enumeration;
+mod nested;
+mod splayed;
+
+use std::path::{Path, PathBuf};
+
+pub use database::{Database, Partition};
+pub use enumeration::{Enumerations, read_names};
+pub use splayed::Splayed;
+
+use crate::Value;
+use crate::ipc::{DecodeError, Reader};
+use contents::Contents;
+
+/// Opens a one-file object.
+const OBJECT: &[u8] = &[0xff, 1];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {fault}", path.display())]
+pub struct FileError {
+    pub path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("not a file that kdb+ saved, or in a layout that is not known")]
+    Foreign,
+    #[error("it is encrypted")]
+    Encrypted,
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    /// In another file that this one needs.
+    #[error("{0}")]
+    Needs(Box<FileError>),
+}
+
+impl From<DecodeError> for Fault {
+    fn from(error: DecodeError) -> Self {
+        damaged(error)
+    }
+}
+
+impl From<FileError> for Fault {
+    fn from(error: FileError) -> Self {
+        Fault::Needs(error.into())
+    }
+}
+
+fn damaged(why: impl ToString) -> Fault {
+    Fault::Damaged(why.to_string())
+}
+
+/// Runs `read`, and names the file in its error.
+fn within<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -> Result<T, FileError> {
+    read().map_err(|fault| FileError { path: path.into(), fault })
+}
+
+/// Reads what `set` saves in one file, compressed or not.
+pub fn read_object(path: &Path) -> Result<Value, FileError> {
+    within(path, || object(&Contents::read(path)?))
+}
+
+fn object(contents: &[u8]) -> Result<Value, Fault> {
+    let body = contents.strip_prefix(OBJECT).ok_or(Fault::Foreign)?;
+    if let Some(names) = enumeration::names(contents) {
+        return Ok(Value::symbols(names));
+    }
+    let mut reader = Reader::new(body);
+    let value = reader.value()?;
+    // A log opens like an empty list, and its messages follow.
+    reader.finish().map(|()| value).map_err(|_| Fault::Foreign)
+}
