@@ -33,8 +33,8 @@ pub(crate) enum Statistic {
 /// The group of each row of a block.
 #[derive(Clone, Copy)]
 pub(crate) enum Ids<'a> {
-    /// The one group, and the count of rows.
-    Same(u32, usize),
+    /// A group and a count of rows, and so on.
+    Runs(&'a [(u32, usize)]),
     Each(&'a [u32]),
 }
 
@@ -209,6 +209,15 @@ fn with_pair<T: Num>(args: &[Value], work: impl FnOnce(&[T], &[T])) -> Result<()
     Ok(())
 }
 
+#[inline]
+fn each_run<T>(runs: &[(u32, usize)], x: &[T], y: &[T], mut work: impl FnMut(u32, &[T], &[T])) {
+    let mut start = 0;
+    for &(id, len) in runs {
+        work(id, &x[start..start + len], &y[start..start + len]);
+        start += len;
+    }
+}
+
 struct Counts(Vec<[i64; 1]>);
 
 impl States for Counts {
@@ -216,7 +225,7 @@ impl States for Counts {
         grow(&mut self.0, groups, [0])?;
         let counts = &mut self.0[..];
         match ids {
-            Ids::Same(id, count) => counts[id as usize][0] += count as i64,
+            Ids::Runs(runs) => runs.iter().for_each(|&(id, len)| counts[id as usize][0] += len as i64),
             Ids::Each(ids) => ids.iter().for_each(|&id| counts[id as usize][0] += 1),
         }
         Ok(())
@@ -251,7 +260,7 @@ where
     Combine: Fn([T; N], [T; N]) -> [T; N],
 {
     fn add(&mut self, ids: Ids, groups: usize, args: &[Value]) -> Result<()> {
-        const LANES: usize = 4;
+        const LANES: usize = 8;
         grow(&mut self.states, groups, self.zero)?;
         let (states, step) = (&mut self.states[..], &self.step);
         with_pair(args, |x: &[T], y| match ids {
@@ -260,7 +269,7 @@ where
                     states[id as usize] = step(states[id as usize], x, y);
                 }
             }
-            Ids::Same(id, _) => {
+            Ids::Runs(runs) => each_run(runs, x, y, |id, x, y| {
                 let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
                 let mut lanes = [self.zero; LANES];
                 for (x, y) in x.iter().zip(y) {
@@ -268,7 +277,7 @@ where
                 }
                 let state = lanes.into_iter().fold(states[id as usize], &self.combine);
                 states[id as usize] = x_rest.iter().zip(y_rest).fold(state, |state, (&x, &y)| step(state, x, y));
-            }
+            }),
         })
     }
 
@@ -318,11 +327,11 @@ impl States for Spreads {
         let spreads = &mut self.0[..];
         with_pair(args, |x: &[f64], y| match ids {
             Ids::Each(ids) => ids.iter().zip(x).zip(y).for_each(|((&id, &x), &y)| spreads[id as usize].add(x, y)),
-            Ids::Same(id, _) => {
+            Ids::Runs(runs) => each_run(runs, x, y, |id, x, y| {
                 let mut spread = spreads[id as usize];
                 x.iter().zip(y).for_each(|(&x, &y)| spread.add(x, y));
                 spreads[id as usize] = spread;
-            }
+            }),
         })
     }
 

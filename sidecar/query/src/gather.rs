@@ -1,10 +1,11 @@
 //! Puts pieces into the order that one process would hold their rows in: by date; then, within a closed date, by
 //! `sym`; then by arrival.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use tickstack_kdb::{Data, Date, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
+use tickstack_kdb::{Buffer, Data, Date, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
 use tickstack_q::budget::reserve;
 use tickstack_q::kernel::{join, list};
 use tickstack_q::{Error, Result};
@@ -56,11 +57,9 @@ pub(crate) fn ranks(symbols: &Symbols) -> Vec<u32> {
 
 /// The rows of `pieces`, which must be in order of date, as they lie in the table; `None` if they already do.
 pub(crate) fn order(pieces: &[Piece], open: Date) -> Result<Option<Vec<u32>>> {
-    if let [piece] = pieces
-        && piece.date >= open
-        && piece.arrivals.is_sorted()
-    {
-        return Ok(None);
+    let count: usize = pieces.iter().map(Piece::len).sum();
+    if u32::try_from(count).is_ok() && pieces.iter().all(|piece| piece.date == open && piece.arrivals.is_sorted()) {
+        return if pieces.len() < 2 { Ok(None) } else { reserve(count, 24).map(|()| Some(merge(pieces, 0).1)) };
     }
     let mut places = places(pieces, open)?;
     if places.is_sorted() {
@@ -69,6 +68,31 @@ pub(crate) fn order(pieces: &[Piece], open: Date) -> Result<Option<Vec<u32>>> {
     // Shards send their pieces in order. The stable sort finds those runs and only merges them.
     places.sort_by_key(|place| u128::from(place.section) << 64 | u128::from(place.arrival.abs_diff(i64::MIN)));
     Ok(Some(places.iter().map(|place| place.row).collect()))
+}
+
+/// Merges pieces that are each in order of arrival, and gives the arrivals and their rows, counted from `first`.
+fn merge(pieces: &[Piece], first: u32) -> (Buffer<i64>, Vec<u32>) {
+    if let [piece] = pieces {
+        return (piece.arrivals.clone(), (first..first + piece.len() as u32).collect());
+    }
+    let (left, right) = pieces.split_at(pieces.len() / 2);
+    let (left, left_rows) = merge(left, first);
+    let (right, right_rows) = merge(right, first + left.len() as u32);
+    let (left, right) = (&left[..], &right[..]);
+    let (mut arrivals, mut rows) = (vec![0; left.len() + right.len()], vec![0; left.len() + right.len()]);
+    let (mut i, mut j) = (0, 0);
+    while i < left.len() && j < right.len() {
+        // Which shard comes next cannot be predicted, so there is no branch on it.
+        let is_left = left[i] <= right[j];
+        (arrivals[i + j], rows[i + j]) =
+            select_unpredictable(is_left, (left[i], left_rows[i]), (right[j], right_rows[j]));
+        (i, j) = (i + usize::from(is_left), j + usize::from(!is_left));
+    }
+    let (rest, rest_rows) =
+        if i < left.len() { (&left[i..], &left_rows[i..]) } else { (&right[j..], &right_rows[j..]) };
+    arrivals[i + j..].copy_from_slice(rest);
+    rows[i + j..].copy_from_slice(rest_rows);
+    (arrivals.into(), rows)
 }
 
 /// The named columns of all the rows, in order.

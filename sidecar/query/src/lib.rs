@@ -16,5 +16,5 @@ mod stored;
 mod summary;
 
 pub use explain::{EXPLAIN, Steps};
-pub use shard::{Index, Part, Shard};
+pub use shard::{Index, Part, Room, Shard};
 pub use stored::{Shards, Stored};

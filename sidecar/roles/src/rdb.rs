@@ -10,7 +10,7 @@ use tickstack_core::{Offset, Rdb, Schema, Wait};
 use tickstack_kdb::ipc::{MessageKind, decode};
 use tickstack_kdb::{Date, Value};
 use tickstack_q::{Budget, Cancel, Error};
-use tickstack_query::{Index, Part, Shard, Shards};
+use tickstack_query::{Index, Part, Room, Shard, Shards};
 use tickstack_server::{Client, Node, Progress, accept};
 use tokio::sync::watch;
 use tracing::{error, warn};
@@ -29,6 +29,8 @@ struct Shared {
     schema: Arc<Schema>,
     /// Held to add rows and to take a snapshot, never while a query runs.
     held: Mutex<Held>,
+    /// For the indexes' copies of columns: as much as one query may use.
+    room: Room,
     /// Signalled after each event.
     advanced: watch::Sender<()>,
 }
@@ -48,8 +50,8 @@ impl Held {
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let shard = node.settings().process.shard.context("an rdb needs a shard")?;
     let schema = Arc::new(Schema::new(&node.settings().config.tables));
-    let held = Mutex::new(Held::new(&schema));
-    let shared = Arc::new(Shared { node: node.clone(), schema, held, advanced: watch::Sender::default() });
+    let (held, room) = (Mutex::new(Held::new(&schema)), Room::new(limits(node).memory_bytes));
+    let shared = Arc::new(Shared { node: node.clone(), schema, held, room, advanced: watch::Sender::default() });
     let for_clients = shared.clone();
     tokio::select! {
         accepted = accept(node, move |client| serve_client(for_clients.clone(), client)) => accepted,
@@ -102,7 +104,7 @@ impl Shared {
                 date,
                 rows,
                 arrivals,
-                index: indexes.entry((number, date)).or_default().clone(),
+                index: indexes.entry((number, date)).or_insert_with(|| Arc::new(Index::new(&self.room))).clone(),
             };
             tables.push((table.name.clone(), parts.into_iter().map(indexed).collect()));
         }

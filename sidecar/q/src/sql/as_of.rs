@@ -115,6 +115,24 @@ impl Search<'_> {
         cursor.best.improve(Candidate { time, row: row as i64 }, is_later);
     }
 
+    /// Offers rows of one group that are in order both of time and in their table. Only the last in each gap counts.
+    pub fn offer_sorted(&mut self, group: usize, times: &[i64], rows: &[u32]) {
+        const WINDOW: usize = 16;
+        let mut next = 0;
+        while next < times.len() && group < self.cursors.len() {
+            self.offer(group, times[next], rows[next] as usize, |row, other| row > other);
+            let (cursor, rest) = (&mut self.cursors[group], &times[next..]);
+            // Counting a short gap takes no branch, where searching it takes several.
+            next += match rest.first_chunk::<WINDOW>().filter(|window| window[WINDOW - 1] > cursor.until) {
+                Some(window) => window.iter().map(|&time| usize::from(time <= cursor.until)).sum(),
+                None => rest.partition_point(|&time| time <= cursor.until),
+            };
+            cursor
+                .best
+                .improve(Candidate { time: times[next - 1], row: rows[next - 1].into() }, |row, other| row > other);
+        }
+    }
+
     fn settle(&mut self) {
         self.cursors.drain(..).for_each(|cursor| self.best[cursor.slot] = cursor.best);
     }

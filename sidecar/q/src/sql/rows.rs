@@ -27,6 +27,9 @@ impl<'a> Rows<'a> {
     pub fn matching(evaluator: &mut Evaluator, table: &'a Table, constraints: &[Value]) -> Result<Rows<'a>> {
         constraints.iter().try_fold(Rows::new(table, None), |rows, constraint| {
             let flags = rows.spread(rows.evaluate(evaluator, constraint)?)?;
+            if !flags.is_list() {
+                return fail("type");
+            }
             rows.at(integers(&list::where_(&flags)?)?.as_slice())
         })
     }

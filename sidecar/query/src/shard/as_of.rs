@@ -6,9 +6,9 @@ use tickstack_q::kernel::table;
 use tickstack_q::sql::Moments;
 use tickstack_q::{Evaluator, Result};
 
-use super::block::Rows;
 use super::filter::Filter;
 use super::order::Order;
+use super::selection::Selection;
 use super::{Part, each_share};
 use crate::piece::{malformed, sym_of};
 use crate::request::{Item, Scan};
@@ -44,14 +44,25 @@ pub(super) fn matches(
     }
     let sorted = Moments::new(&ids, Items::<i64>::of(table::column(moments, time)?)?.as_slice(), syms.domain().len())?;
 
-    let (order, times, codes) = (Order::of(part, false)?, table::column(&part.rows, time)?, &syms.codes()[..]);
+    let (order, codes) = (Order::of(part, false)?, &syms.codes()[..]);
     let is_later = |row, other| order.is_later(row, other);
-    let searches = each_share(evaluator, std::slice::from_ref(filter), |evaluator, filter, share| {
+    let searches = each_share(evaluator, std::slice::from_ref(filter), true, |evaluator, filter, share| {
         let mut search = sorted.search();
         filter.scan(evaluator, share, |_, block| {
-            block.rows.zip(Items::<i64>::of(&block.rows.of(times)?)?.as_slice(), |row, &time| {
-                search.offer(codes[row as usize] as usize, time, row as usize, is_later);
-            });
+            let (times, selection) = (block.get(time)?, block.selection());
+            let (times, rows, mut start) = (Items::<i64>::of(&times)?, selection.numbers(part), 0);
+            let is_sorted = block.is_sorted && **time == *b"time" && matches!(order, Order::Logged);
+            for (code, len) in block.runs() {
+                let (times, rows) = (&times.as_slice()[start..start + len], &rows[start..start + len]);
+                match code.filter(|_| is_sorted) {
+                    Some(code) => search.offer_sorted(code as usize, times, rows),
+                    None => times.iter().zip(rows).for_each(|(&time, &row)| {
+                        let code = code.unwrap_or_else(|| codes[row as usize]);
+                        search.offer(code as usize, time, row as usize, is_later);
+                    }),
+                }
+                start += len;
+            }
             Ok(())
         })?;
         Ok(search)
@@ -69,6 +80,6 @@ pub(super) fn matches(
     answered.truncate(count);
     rows.truncate(count);
     let answered = Table::from_columns([("moment", Value::vector(Kind::Int, answered as Vec<i32>))])?;
-    Ok(Some(Item { tables: vec![answered], pieces: vec![part.piece(scan, &Rows::Listed(rows))?] })
+    Ok(Some(Item { tables: vec![answered], pieces: vec![part.piece(scan, &Selection::Listed(rows))?] })
         .filter(|_| count > 0))
 }

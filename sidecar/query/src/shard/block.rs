@@ -1,127 +1,113 @@
 //! A few thousand rows of a part at a time, so that what an expression makes of them stays in the cache.
 
 use std::cell::OnceCell;
-use std::ops::Range;
 
 use tickstack_kdb::{Atom, Kind, Value};
 use tickstack_q::kernel::{list, search};
 use tickstack_q::sql::call;
-use tickstack_q::{Columns, Expression, Result};
+use tickstack_q::{Columns, Error, Expression, Result};
 
 use super::Part;
+use super::selection::Selection;
 use crate::gather::take;
-use crate::piece::{sym_of, vocabulary};
+use crate::piece::{malformed, sym_of, symbols_of, vocabulary};
 
 /// The code of each row's symbol, as a column.
 const CODES: &str = "#code";
 
-/// Row numbers in a part.
-#[derive(Clone)]
-pub(super) enum Rows {
-    Run(Range<usize>),
-    Listed(Vec<u32>),
-}
-
-impl Rows {
-    pub fn len(&self) -> usize {
-        match self {
-            Rows::Run(run) => run.len(),
-            Rows::Listed(rows) => rows.len(),
-        }
-    }
-
-    #[inline]
-    pub fn get(&self, index: usize) -> u32 {
-        match self {
-            Rows::Run(run) => (run.start + index) as u32,
-            Rows::Listed(rows) => rows[index],
-        }
-    }
-
-    /// Visits each row with its item of `items`.
-    #[inline]
-    pub fn zip<T>(&self, items: impl IntoIterator<Item = T>, mut visit: impl FnMut(u32, T)) {
-        match self {
-            Rows::Run(run) => (run.start as u32..run.end as u32).zip(items).for_each(|(row, item)| visit(row, item)),
-            Rows::Listed(rows) => rows.iter().zip(items).for_each(|(&row, item)| visit(row, item)),
-        }
-    }
-
-    /// Those whose flag is 1.
-    #[inline]
-    pub fn kept(&self, flags: impl IntoIterator<Item = u8>) -> Rows {
-        // Writing every row and keeping only some avoids a branch that cannot be predicted.
-        let (mut kept, mut count) = (vec![0; self.len()], 0);
-        self.zip(flags, |row, flag| {
-            kept[count] = row;
-            count += usize::from(flag);
-        });
-        kept.truncate(count);
-        if count == self.len() { self.clone() } else { Rows::Listed(kept) }
-    }
-
-    pub fn append(&mut self, more: &Rows) {
-        match (&mut *self, more) {
-            (Rows::Run(run), Rows::Run(more)) if run.end == more.start => run.end = more.end,
-            (Rows::Run(run), _) if run.start == run.end => *self = more.clone(),
-            _ if more.len() == 0 => {}
-            (Rows::Run(run), _) => {
-                *self = Rows::Listed((run.start as u32..run.end as u32).collect());
-                self.append(more);
-            }
-            (Rows::Listed(rows), Rows::Run(more)) => rows.extend(more.start as u32..more.end as u32),
-            (Rows::Listed(rows), Rows::Listed(more)) => rows.extend_from_slice(more),
-        }
-    }
-
-    pub fn slice(&self, range: Range<usize>) -> Rows {
-        match self {
-            Rows::Run(run) => Rows::Run(run.start + range.start..run.start + range.end),
-            Rows::Listed(rows) => Rows::Listed(rows[range].to_vec()),
-        }
-    }
-
-    pub fn of(&self, column: &Value) -> Result<Value> {
-        match self {
-            Rows::Run(run) => Ok(list::slice(column, run.clone())),
-            Rows::Listed(rows) => take(column, rows),
-        }
-    }
-}
-
-impl Default for Rows {
-    fn default() -> Rows {
-        Rows::Run(0..0)
-    }
-}
-
 pub(super) struct Block<'a> {
     part: &'a Part,
-    pub rows: Rows,
+    from: &'a Selection,
+    /// The positions in `from` that have met the constraints so far, unless all have.
+    kept: Option<Vec<u32>>,
+    len: usize,
     picked: Vec<OnceCell<Result<Value>>>,
+    /// Whether times never fall within any of its [`Block::runs`].
+    pub is_sorted: bool,
 }
 
-impl Block<'_> {
-    pub fn new(part: &Part, rows: Rows) -> Block<'_> {
-        Block { part, rows, picked: vec![OnceCell::new(); part.rows.names().len()] }
+impl<'a> Block<'a> {
+    pub fn new(part: &'a Part, from: &'a Selection) -> Block<'a> {
+        let picked = vec![OnceCell::new(); part.rows.names().len()];
+        Block { part, from, kept: None, len: from.len(), picked, is_sorted: false }
     }
 
-    pub fn get(&self, name: &str) -> Result<Value> {
-        self.column(name.as_bytes()).unwrap_or_else(|| Err(tickstack_q::Error::unknown(name.as_bytes())))
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn get(&self, name: &[u8]) -> Result<Value> {
+        self.column(name).unwrap_or_else(|| Err(Error::unknown(name)))
+    }
+
+    /// Keeps the rows whose flag is 1.
+    pub fn narrow(&mut self, flags: &[u8]) {
+        let count = flags.iter().map(|&flag| u32::from(flag)).sum::<u32>() as usize;
+        let mut kept: Vec<u32> = match count {
+            _ if count == self.len => return,
+            _ if count < self.len / 16 => memchr::memchr_iter(1, flags).map(|position| position as u32).collect(),
+            _ => {
+                // Writing every position and keeping only some avoids a branch that cannot be predicted.
+                let (mut kept, mut next) = (vec![0; count + 1], 0);
+                for (position, &flag) in flags.iter().enumerate() {
+                    kept[next] = position as u32;
+                    next += usize::from(flag);
+                }
+                kept.truncate(count);
+                kept
+            }
+        };
+        self.to_original(&mut kept);
+        (self.kept, self.len) = (Some(kept), count);
+        self.picked.fill(OnceCell::new());
+    }
+
+    fn to_original(&self, positions: &mut [u32]) {
+        if let Some(kept) = &self.kept {
+            positions.iter_mut().for_each(|position| *position = kept[*position as usize]);
+        }
+    }
+
+    /// Turns positions in the block, which must not fall, into row numbers.
+    pub fn locate(&self, positions: &mut [u32]) {
+        self.to_original(positions);
+        self.from.locate(self.part, positions);
+    }
+
+    pub fn selection(&self) -> Selection {
+        let Some(mut rows) = self.kept.clone() else { return self.from.clone() };
+        self.from.locate(self.part, &mut rows);
+        Selection::Listed(rows)
+    }
+
+    /// The block as stretches whose rows are in the log's order: each one's symbol, if it has just one, and length.
+    pub fn runs(&self) -> Vec<(Option<u32>, usize)> {
+        let Selection::Runs(runs) = self.from else { return vec![(None, self.len)] };
+        let (mut end, mut seen) = (0, 0);
+        let runs = runs.iter().map(|run| {
+            end += run.places.len();
+            let through = self.kept.as_ref().map_or(end, |kept| kept.partition_point(|&at| (at as usize) < end));
+            (Some(run.code), through - std::mem::replace(&mut seen, through))
+        });
+        runs.filter(|&(_, len)| len > 0).collect()
+    }
+
+    fn pick(&self, number: usize) -> Result<Value> {
+        let column = self.from.column(self.part, number)?;
+        self.kept.as_ref().map_or_else(|| Ok(column.clone()), |kept| take(&column, kept))
     }
 }
 
 impl Columns for Block<'_> {
     fn column(&self, name: &[u8]) -> Option<Result<Value>> {
         match self.part.rows.names().iter().position(|known| **known == *name) {
-            Some(index) => {
-                Some(self.picked[index].get_or_init(|| self.rows.of(&self.part.rows.columns()[index])).clone())
-            }
-            None if name == b"date" => Some(list::repeat(&Atom::Date(self.part.date.0).into(), self.rows.len())),
-            None if name == CODES.as_bytes() => Some(sym_of(&self.part.rows).map(|syms| {
-                let (codes, mut picked) = (&syms.codes()[..], vec![0; self.rows.len()]);
-                self.rows.zip(&mut picked, |row, code| *code = i64::from(codes[row as usize]));
-                Value::vector(Kind::Long, picked)
+            Some(number) => Some(self.picked[number].get_or_init(|| self.pick(number)).clone()),
+            None if name == b"date" => Some(list::repeat(&Atom::Date(self.part.date.0).into(), self.len)),
+            // It is sent down only to be counted.
+            None if name == b"i" => Some(list::til(&Value::long(self.len as i64))),
+            None if name == CODES.as_bytes() => Some(self.get(b"sym").and_then(|syms| {
+                let codes = symbols_of(&syms).ok_or_else(malformed)?.codes().iter();
+                Ok(Value::vector(Kind::Long, codes.map(|&code| i64::from(code)).collect::<Vec<_>>()))
             })),
             None => None,
         }

@@ -1,48 +1,59 @@
 //! Finds the rows of a part that meet a scan's constraints, while reading as few as it can.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tickstack_kdb::{Symbols, Table, Value};
-use tickstack_q::budget::spend;
+use tickstack_kdb::Value;
+use tickstack_q::budget::{reserve, spend};
 use tickstack_q::kernel::num::Items;
 use tickstack_q::sql::names_in;
 use tickstack_q::{Columns, Evaluator, Expression, Result};
 
 use super::Part;
-use super::block::{Block, Rows, prepare};
-use super::index::{Chunk, MAX_CHUNK_ROWS, Postings, Zone};
+use super::block::{Block, prepare};
+use super::by_symbol::Run;
+use super::index::Zone;
+use super::selection::Selection;
 use super::time::Period;
 use crate::piece::{longs_of, sym_of, vocabulary};
 
 const BLOCKS_PER_CHUNK: usize = 8;
-/// A thread is worth starting for this many chunks' worth of rows.
-const CHUNKS_PER_THREAD: usize = 1;
+/// A thread is worth starting for this many blocks.
+const BLOCKS_PER_THREAD: usize = 32;
+/// Below one row in this many, sorting the rows of some symbols beats looking at every row's.
+const SPARSE: usize = 16;
+
+/// The order in which a scan wants rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Logged,
+    /// Each symbol's in the log's order, but one symbol after another if that is quicker.
+    Any,
+    /// The same, where it helps to have them a symbol at a time.
+    BySymbol,
+}
 
 pub(super) struct Filter<'a> {
     pub part: &'a Part,
-    syms: &'a Symbols,
-    chunks: Vec<Arc<Chunk>>,
-    /// What `time` alone leaves.
-    pub stretches: Vec<Stretch>,
-    wanted: Option<Wanted>,
+    /// What the index leaves, about a block each.
+    pub candidates: Vec<Candidates>,
+    /// For each code, whether it is wanted, unless the candidates have only symbols that are.
+    symbols: Option<Vec<u8>>,
     on_time: Vec<Expression>,
     others: Vec<Expression>,
     pub rows_read: AtomicUsize,
 }
 
-/// Rows within one chunk.
-pub(super) struct Stretch {
-    rows: Range<usize>,
-    /// Whether their times are known to meet the constraints.
-    is_timely: bool,
+pub(super) struct Candidates {
+    rows: Selection,
+    times: Times,
 }
 
-/// The symbols that the constraints on `sym` alone leave.
-struct Wanted {
-    flags: Vec<u8>,
-    codes: Vec<u32>,
+/// What is known of the times of some rows.
+#[derive(Clone, Copy)]
+struct Times {
+    meet_constraints: bool,
+    are_sorted: bool,
 }
 
 struct OnlySym(Value);
@@ -59,194 +70,185 @@ pub(super) fn mentions_only(tree: &Value, column: &str) -> bool {
     only
 }
 
-pub(super) fn times_of(rows: &Table) -> Option<&[i64]> {
-    rows.column("time").and_then(longs_of).map(|times| &times[..])
-}
-
 impl<'a> Filter<'a> {
-    /// `None` if no row of the part can meet the constraints. `also` narrows the symbols further, with a flag a code.
+    /// `None` if no row of the part can meet the constraints. `symbols` narrows them further, with a flag a code.
     pub fn new(
         evaluator: &mut Evaluator,
         part: &'a Part,
         constraints: &[Value],
-        also: Option<Vec<u8>>,
+        mut symbols: Option<Vec<u8>>,
+        access: Access,
     ) -> Result<Option<Filter<'a>>> {
-        let syms = sym_of(&part.rows)?;
-        let (mut flags, mut periods, mut on_time, mut others) = (also, Vec::new(), Vec::new(), Vec::new());
+        let (syms, times) = (sym_of(&part.rows)?, part.rows.column("time"));
+        let (mut periods, mut on_time, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for constraint in constraints {
             if mentions_only(constraint, "date") {
-                let holds =
-                    evaluator.evaluate(&Expression::from_tree(constraint)?, &Block::new(part, Rows::Run(0..1)))?;
+                let one_row = Selection::Span(0..1);
+                let holds = evaluator.evaluate(&Expression::from_tree(constraint)?, &Block::new(part, &one_row))?;
                 if Items::<u8>::of(&holds)?.as_slice() == [0] {
                     return Ok(None);
                 }
             } else if mentions_only(constraint, "sym") {
                 let holds = evaluator.evaluate(&Expression::from_tree(constraint)?, &OnlySym(vocabulary(syms)))?;
-                let flags = flags.get_or_insert_with(|| vec![1; syms.domain().len()]);
+                let flags = symbols.get_or_insert_with(|| vec![1; syms.domain().len()]);
                 flags.iter_mut().zip(Items::<u8>::of(&holds)?.as_slice()).for_each(|(flag, holds)| *flag &= holds);
-            } else if let Some(period) = part.rows.column("time").and_then(|times| Period::of(constraint, times)) {
+            } else if let Some(period) = times.and_then(|times| Period::of(constraint, times)) {
                 periods.push(period);
                 on_time.push(prepare(constraint, part)?);
             } else {
                 others.push(prepare(constraint, part)?);
             }
         }
-        let wanted = flags.filter(|flags| flags.contains(&0)).map(|flags| {
-            let codes = memchr::memchr_iter(1, &flags).map(|code| code as u32).collect();
-            Wanted { flags, codes }
-        });
-        if wanted.as_ref().is_some_and(|wanted| wanted.codes.is_empty()) {
+        if symbols.as_ref().is_some_and(|flags| !flags.contains(&1)) {
             return Ok(None);
         }
-        let (chunks, stretches, rows_read) = (part.index.chunks(part.len()), Vec::new(), AtomicUsize::new(0));
-        let mut filter = Filter { part, syms, chunks, stretches, wanted, on_time, others, rows_read };
-        let chunks = 0..part.len().div_ceil(part.index.chunk_rows);
-        filter.stretches = chunks.filter_map(|chunk| filter.stretch(chunk, &periods)).collect();
-        Ok(Some(filter).filter(|filter| !filter.stretches.is_empty()))
+        let symbols = symbols.filter(|flags| flags.contains(&0));
+        let mut filter =
+            Filter { part, candidates: Vec::new(), symbols, on_time, others, rows_read: AtomicUsize::new(0) };
+        filter.choose(&spans(part, &periods), access)?;
+        Ok(Some(filter).filter(|filter| !filter.candidates.is_empty()))
     }
 
-    fn rows_of(&self, chunk: usize) -> Range<usize> {
-        let size = self.part.index.chunk_rows;
-        chunk * size..self.part.len().min((chunk + 1) * size)
-    }
-
-    fn stretch(&self, chunk: usize, periods: &[Period]) -> Option<Stretch> {
-        let mut stretch = Stretch { rows: self.rows_of(chunk), is_timely: true };
-        let Some(times) = times_of(&self.part.rows).filter(|_| !periods.is_empty()) else { return Some(stretch) };
-        let zone = || Zone::of(&times[stretch.rows.clone()]);
-        let zone = match self.chunks.get(chunk) {
-            Some(chunk) => *chunk.zone.get_or_init(zone),
-            None if self.wanted.is_none() => zone(),
-            None => return Some(Stretch { is_timely: false, ..stretch }),
+    /// Decides whether to go through the index by symbol, or along the spans that `time` leaves.
+    fn choose(&mut self, spans: &[(Range<usize>, Times)], access: Access) -> Result<()> {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return Ok(()) };
+        let (part, hull, syms) = (self.part, first.0.start..last.0.end, sym_of(&self.part.rows)?);
+        let (block_rows, count) =
+            (part.index.chunk_rows / BLOCKS_PER_CHUNK, spans.iter().map(|span| span.0.len()).sum::<usize>());
+        let is_whole = hull.len() == count;
+        let in_order = |pair: &[(Range<usize>, Times)]| {
+            part.rows.column("time").and_then(longs_of).is_some_and(|at| at[pair[0].0.end - 1] <= at[pair[1].0.start])
         };
+        if self.symbols.is_some() || access == Access::BySymbol && count > SPARSE * syms.domain().len() {
+            let times = Times {
+                meet_constraints: is_whole && spans.iter().all(|span| span.1.meet_constraints),
+                are_sorted: access != Access::Logged
+                    && is_whole
+                    && spans.iter().all(|span| span.1.are_sorted)
+                    && spans.windows(2).all(in_order),
+            };
+            let runs = part.index.by_symbol.runs(syms, hull, self.symbols.as_deref());
+            let found: usize = runs.iter().map(|run| run.places.len()).sum();
+            let blocks = if access != Access::Logged || runs.len() <= 1 {
+                Some(in_blocks(runs, block_rows))
+            } else if found < count / SPARSE {
+                reserve(found, 2 * size_of::<u32>())?;
+                let mut rows = Selection::Runs(runs).numbers(part).into_owned();
+                rows.sort_unstable();
+                Some(rows.chunks(block_rows).map(|rows| Selection::Listed(rows.into())).collect())
+            } else {
+                None
+            };
+            if let Some(blocks) = blocks {
+                self.candidates = blocks.into_iter().map(|rows| Candidates { rows, times }).collect();
+                self.symbols = None;
+                return Ok(());
+            }
+        }
+        for (span, times) in spans {
+            let block = |start: usize| Selection::Span(start..span.end.min(start + block_rows));
+            self.candidates
+                .extend(span.clone().step_by(block_rows).map(|start| Candidates { rows: block(start), times: *times }));
+        }
+        Ok(())
+    }
+
+    /// The candidates in order, divided among as many as `threads` if there is enough work.
+    pub fn shares(&self, threads: usize) -> impl Iterator<Item = &[Candidates]> {
+        let count = self.candidates.len();
+        self.candidates.chunks(count.div_ceil((count / BLOCKS_PER_THREAD).clamp(1, threads)))
+    }
+
+    /// Whether every candidate is known to meet the constraints.
+    pub fn is_settled(&self) -> bool {
+        self.symbols.is_none()
+            && self.others.is_empty()
+            && (self.on_time.is_empty() || self.candidates.iter().all(|each| each.times.meet_constraints))
+    }
+
+    /// All the rows, as one run for each symbol, if the index alone tells which they are.
+    pub fn whole_runs(&self) -> Option<Vec<Run>> {
+        let mut whole: Vec<Run> = Vec::new();
+        for candidates in &self.candidates {
+            let Selection::Runs(runs) = &candidates.rows else { return None };
+            for run in runs {
+                match whole.last_mut().filter(|last| last.code == run.code) {
+                    Some(last) => last.places.end = run.places.end,
+                    None => whole.push(run.clone()),
+                }
+            }
+        }
+        self.is_settled().then_some(whole)
+    }
+
+    /// Gives `visit` the rows of a share that meet the constraints. No block is empty.
+    pub fn scan(
+        &self,
+        evaluator: &mut Evaluator,
+        share: &[Candidates],
+        mut visit: impl FnMut(&mut Evaluator, &Block) -> Result<()>,
+    ) -> Result<()> {
+        for Candidates { rows, times } in share {
+            let mut block = Block::new(self.part, rows);
+            block.is_sorted = times.are_sorted;
+            self.rows_read.fetch_add(block.len(), Ordering::Relaxed);
+            spend(block.len())?;
+            if let (Some(flags), Selection::Span(span)) = (&self.symbols, rows) {
+                let codes = &sym_of(&self.part.rows)?.codes()[span.clone()];
+                block.narrow(&codes.iter().map(|&code| flags[code as usize]).collect::<Vec<u8>>());
+            }
+            for constraint in self.on_time.iter().filter(|_| !times.meet_constraints).chain(&self.others) {
+                if block.len() > 0 {
+                    block.narrow(Items::<u8>::of(&evaluator.evaluate(constraint, &block)?)?.as_slice());
+                }
+            }
+            if block.len() > 0 {
+                visit(evaluator, &block)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the zones leave of each chunk.
+fn spans(part: &Part, periods: &[Period]) -> Vec<(Range<usize>, Times)> {
+    let chunks = part.index.chunks(part.len());
+    let Some(times) = part.rows.column("time").and_then(longs_of) else {
+        return chunks.map(|rows| (rows, Times { meet_constraints: true, are_sorted: false })).collect();
+    };
+    let span = |(mut rows, zone): (Range<usize>, Zone)| {
+        let mut meet_constraints = true;
         for period in periods {
             match period.in_zone(&zone) {
                 Some((from, until)) if until < zone.earliest || from > zone.latest || from > until => return None,
                 Some((from, until)) if from <= zone.earliest && until >= zone.latest => {}
                 Some((from, until)) if zone.is_sorted => {
-                    let (start, times) = (stretch.rows.start, &times[stretch.rows]);
-                    stretch.rows = start + times.partition_point(|&at| at < from)
+                    let (start, times) = (rows.start, &times[rows]);
+                    rows = start + times.partition_point(|&at| at < from)
                         ..start + times.partition_point(|&at| at <= until);
                 }
-                _ => stretch.is_timely = false,
+                _ => meet_constraints = false,
             }
         }
-        Some(stretch).filter(|stretch| !stretch.rows.is_empty())
-    }
-
-    /// The postings of the chunk that a stretch is in, if that is full, and the chunk's first row.
-    fn postings(&self, stretch: &Stretch) -> Option<(&Postings, usize)> {
-        let chunk = stretch.rows.start / self.part.index.chunk_rows;
-        let rows = self.rows_of(chunk);
-        Some((self.chunks.get(chunk)?.postings.get_or_init(|| Postings::of(self.syms, rows.clone())), rows.start))
-    }
-
-    /// The stretches in order, divided among as many as `threads` if there is enough work.
-    pub fn shares(&self, threads: usize) -> impl Iterator<Item = &[Stretch]> {
-        let sample = &self.stretches[(self.stretches.len() - 1) / 2];
-        let rows = match self.wanted.as_ref().and_then(|wanted| Some((wanted, self.postings(sample)?.0))) {
-            // A row that is picked out costs a line of cache in each column.
-            Some((wanted, postings)) => {
-                8 * wanted.codes.iter().map(|&code| postings.offsets(code).len()).sum::<usize>()
-            }
-            None => sample.rows.len(),
-        };
-        let worthwhile = rows * self.stretches.len() / (CHUNKS_PER_THREAD * self.part.index.chunk_rows);
-        self.stretches.chunks(self.stretches.len().div_ceil(worthwhile.clamp(1, threads)))
-    }
-
-    /// Gives `visit` the rows that meet the constraints, in the log's order. No block is empty.
-    pub fn scan(
-        &self,
-        evaluator: &mut Evaluator,
-        stretches: &[Stretch],
-        mut visit: impl FnMut(&mut Evaluator, &Block) -> Result<()>,
-    ) -> Result<()> {
-        let block_rows = self.part.index.chunk_rows / BLOCKS_PER_CHUNK;
-        let mut test = |rows: Rows, is_timely: bool| -> Result<()> {
-            self.rows_read.fetch_add(rows.len(), Ordering::Relaxed);
-            for start in (0..rows.len()).step_by(block_rows) {
-                let mut block = Block::new(self.part, rows.slice(start..rows.len().min(start + block_rows)));
-                spend(block.rows.len())?;
-                for constraint in self.on_time.iter().filter(|_| !is_timely).chain(&self.others) {
-                    if block.rows.len() > 0 {
-                        let flags = evaluator.evaluate(constraint, &block)?;
-                        block = narrowed(block, self.part, Items::<u8>::of(&flags)?.as_slice());
-                    }
-                }
-                if block.rows.len() > 0 {
-                    visit(evaluator, &block)?;
-                }
-            }
-            Ok(())
-        };
-        let Some(wanted) = &self.wanted else {
-            return stretches.iter().try_for_each(|stretch| test(Rows::Run(stretch.rows.clone()), stretch.is_timely));
-        };
-        // A rare symbol has few rows in any one chunk, so they are saved up.
-        let (mut rows, mut is_timely) = (Vec::new(), true);
-        for stretch in stretches {
-            self.find(wanted, stretch, &mut rows);
-            is_timely &= stretch.is_timely;
-            if rows.len() >= block_rows / 2 {
-                test(Rows::Listed(std::mem::take(&mut rows)), std::mem::replace(&mut is_timely, true))?;
-            }
-        }
-        test(Rows::Listed(rows), is_timely)
-    }
-
-    /// Adds the rows of a stretch that have a wanted symbol.
-    fn find(&self, wanted: &Wanted, stretch: &Stretch, found: &mut Vec<u32>) {
-        let (codes, rows) = (&self.syms.codes()[..], stretch.rows.clone());
-        match (self.postings(stretch), &wanted.codes[..]) {
-            (Some((postings, first)), &[code]) if postings.is_exact() => {
-                let offsets = postings.offsets(code);
-                let place = |row: usize| offsets.partition_point(|&offset| first + usize::from(offset) < row);
-                let is_whole = rows.len() == self.part.index.chunk_rows;
-                let offsets = if is_whole { offsets } else { &offsets[place(rows.start)..place(rows.end)] };
-                found.extend(offsets.iter().map(|&offset| first as u32 + u32::from(offset)));
-            }
-            (Some((postings, first)), few)
-                if few.iter().map(|&code| 1 + postings.offsets(code).len()).sum::<usize>() < rows.len() / 2 =>
-            {
-                // Marking the rows puts those of several symbols back in order.
-                let mut marks = [0u64; MAX_CHUNK_ROWS / 64];
-                for &offset in few.iter().flat_map(|&code| postings.offsets(code)) {
-                    marks[usize::from(offset) / 64] |= 1 << (offset % 64);
-                }
-                let is_exact = postings.is_exact();
-                for (word, mut bits) in marks.into_iter().enumerate() {
-                    while bits != 0 {
-                        let row = first + word * 64 + bits.trailing_zeros() as usize;
-                        bits &= bits - 1;
-                        if rows.contains(&row) && (is_exact || wanted.flags[codes[row] as usize] == 1) {
-                            found.push(row as u32);
-                        }
-                    }
-                }
-            }
-            _ => {
-                let (mut count, flags) = (found.len(), &wanted.flags[..]);
-                found.resize(count + rows.len(), 0);
-                let slots = &mut found[..];
-                for (row, &code) in (rows.start as u32..).zip(&codes[rows]) {
-                    slots[count] = row;
-                    count += usize::from(flags[code as usize]);
-                }
-                found.truncate(count);
-            }
-        }
-    }
+        (!rows.is_empty()).then_some((rows, Times { meet_constraints, are_sorted: zone.is_sorted }))
+    };
+    chunks.zip(part.index.zones(times)).filter_map(span).collect()
 }
 
-fn narrowed<'a>(block: Block<'a>, part: &'a Part, flags: &[u8]) -> Block<'a> {
-    let count = flags.iter().map(|&flag| u32::from(flag)).sum::<u32>() as usize;
-    let rows = match count {
-        _ if count == flags.len() => return block,
-        _ if count < flags.len() / 16 => {
-            Rows::Listed(memchr::memchr_iter(1, flags).map(|index| block.rows.get(index)).collect())
+/// Cuts long runs and bundles short ones.
+fn in_blocks(runs: Vec<Run>, block_rows: usize) -> Vec<Selection> {
+    let (mut blocks, mut block, mut room) = (Vec::new(), Vec::new(), block_rows);
+    for Run { code, mut places } in runs {
+        while !places.is_empty() {
+            let count = places.len().min(room);
+            block.push(Run { code, places: places.start..places.start + count });
+            (places.start, room) = (places.start + count, room - count);
+            if room == 0 {
+                blocks.push(Selection::Runs(std::mem::take(&mut block)));
+                room = block_rows;
+            }
         }
-        _ => block.rows.kept(flags.iter().copied()),
-    };
-    Block::new(part, rows)
+    }
+    blocks.extend((!block.is_empty()).then_some(Selection::Runs(block)));
+    blocks
 }

@@ -11,28 +11,31 @@ use tickstack_q::kernel::num::{Items, Num};
 use tickstack_q::{Evaluator, Expression, Result, fail, with_storage};
 
 use super::Part;
-use super::block::{Block, Rows, prepare};
+use super::block::{Block, prepare};
 use super::filter::mentions_only;
 use super::time::bar_width;
 use crate::fold::Ids;
-use crate::piece::symbols_of;
+use crate::piece::{sym_of, symbols_of};
 
 const UNSEEN: u32 = u32::MAX;
 
 pub(super) struct Grouper {
     levels: Vec<Level>,
-    /// The group of each row of the last block, unless all are in the `same` one.
+    symbols: usize,
+    /// The last block's groups and their lengths, for as long as its keys come in runs.
+    runs: Vec<(u32, usize)>,
+    /// After that, the group of each row.
     ids: Vec<u32>,
-    same: Option<u32>,
-    /// The first row of all, which stands for the only group if there are no levels.
-    first: Vec<u32>,
+    /// The first row seen of each group.
+    pub firsts: Vec<u32>,
 }
 
 /// Splits the groups so far by one more key.
 struct Level {
     key: Key,
-    /// The first row of each group.
-    firsts: Vec<u32>,
+    count: u32,
+    /// Where in the block the groups that it opened start.
+    opened: Vec<u32>,
     /// By code, for a first level whose key is a small number.
     dense: Vec<u32>,
     /// For each group so far, the key of its last row and where that went. Bars seldom change from row to row.
@@ -42,57 +45,66 @@ struct Level {
 
 enum Key {
     Bars(i64),
-    /// With the domain in which its symbols, if any, are numbered.
-    Computed(Expression, Option<Arc<Domain>>),
+    /// Whether it is `sym` itself, and the domain in which its symbols, if any, are numbered.
+    Computed(Expression, bool, Option<Arc<Domain>>),
 }
 
 impl Grouper {
     pub fn new(keys: &[Value], part: &Part) -> Result<Grouper> {
-        let mut keys: Vec<&Value> = keys.iter().filter(|key| !mentions_only(key, "date")).collect();
-        keys.sort_by_key(|key| key.as_symbol().and_then(|name| part.rows.column(name)).and_then(symbols_of).is_none());
-        let level = |tree| {
+        let (sym, mut keys) =
+            (Value::symbol("sym"), Vec::from_iter(keys.iter().filter(|key| !mentions_only(key, "date"))));
+        let is_symbols =
+            |key: &Value| key.as_symbol().and_then(|name| part.rows.column(name)).and_then(symbols_of).is_some();
+        keys.sort_by_key(|&key| (*key != sym, !is_symbols(key)));
+        let level = |tree: &Value| {
             let key = match part.rows.column("time").and_then(|times| bar_width(tree, times)) {
                 Some(width) => Key::Bars(width),
-                None => Key::Computed(prepare(tree, part)?, None),
+                None => Key::Computed(prepare(tree, part)?, *tree == sym, None),
             };
-            Ok(Level { key, firsts: Vec::new(), dense: Vec::new(), recent: Vec::new(), known: HashMap::default() })
+            let (opened, dense, recent, known) = Default::default();
+            Ok(Level { key, count: 0, opened, dense, recent, known })
         };
-        let levels = keys.into_iter().map(level).collect::<Result<_>>()?;
-        Ok(Grouper { levels, ids: Vec::new(), same: None, first: Vec::new() })
+        let (levels, symbols) =
+            (keys.into_iter().map(level).collect::<Result<_>>()?, sym_of(&part.rows)?.domain().len());
+        Ok(Grouper { levels, symbols, runs: Vec::new(), ids: Vec::new(), firsts: Vec::new() })
     }
 
-    /// The first row seen of each group.
-    pub fn firsts(&self) -> &[u32] {
-        self.levels.last().map_or(&self.first, |level| &level.firsts)
-    }
-
-    pub fn ids(&self, block: &Block) -> Ids<'_> {
-        self.same.map_or(Ids::Each(&self.ids), |id| Ids::Same(id, block.rows.len()))
+    /// Of the last block. No run spans two of the block's own.
+    pub fn ids(&self) -> Ids<'_> {
+        if self.runs.is_empty() { Ids::Each(&self.ids) } else { Ids::Runs(&self.runs) }
     }
 
     pub fn number(&mut self, evaluator: &mut Evaluator, block: &Block) -> Result<()> {
-        let (rows, mut parents) = (&block.rows, 1);
-        self.first.resize(1, rows.get(0));
-        self.ids.resize(rows.len(), 0);
-        self.same = Some(0);
+        let (by_symbol, mut parents) = (block.runs(), 1);
+        self.runs = by_symbol.iter().map(|&(_, len)| (0, len)).collect();
+        let (runs, ids) = (&mut self.runs, &mut self.ids);
         for (depth, level) in self.levels.iter_mut().enumerate() {
             reserve(level.known.len(), 64)?;
             level.recent.resize(parents, (0, UNSEEN));
-            let (ids, same) = (&mut self.ids[..], self.same.take());
+            level.opened.clear();
             match &mut level.key {
-                &mut Key::Bars(width) => {
-                    let times = block.get("time")?;
-                    let times = Items::<i64>::of(&times)?;
-                    let (times, mut bar) = (times.as_slice(), Bar { from: 0, length: 0, width });
-                    let number = bar.start_of(times[0]);
-                    match same {
-                        Some(parent) if times.iter().fold(true, |all, &time| all & bar.holds(time)) => {
-                            self.same = Some(level.find(parent, number, rows.get(0)));
-                        }
-                        _ => level.split(ids, same, rows, times.iter().map(|&time| bar.start_of(time))),
+                Key::Computed(_, true, _) if depth == 0 && by_symbol[0].0.is_some() => {
+                    let mut position = 0;
+                    level.dense.resize(self.symbols, UNSEEN);
+                    for ((id, len), (code, _)) in runs.iter_mut().zip(&by_symbol) {
+                        *id = level.by_code(code.unwrap_or_default(), position);
+                        position += *len;
                     }
                 }
-                Key::Computed(expression, domain) => {
+                &mut Key::Bars(width) => {
+                    let times = block.get(b"time")?;
+                    let (times, mut bar) = (Items::<i64>::of(&times)?, Bar { from: 0, length: 0, width });
+                    if runs.is_empty() {
+                        level.split(ids, times.as_slice().iter().map(|&time| bar.start_of(time)));
+                    } else {
+                        *runs = level.split_runs(runs, times.as_slice(), bar, block.is_sorted);
+                    }
+                }
+                Key::Computed(expression, _, domain) => {
+                    if !runs.is_empty() {
+                        ids.clear();
+                        runs.drain(..).for_each(|(id, len)| ids.resize(ids.len() + len, id));
+                    }
                     let keys = evaluator.evaluate(expression, block)?;
                     let Some(vector) = keys.as_vector() else { return fail("type") };
                     match vector.data() {
@@ -103,63 +115,89 @@ impl Grouper {
                                 codes = symbols.iter().map(|name| domain.intern(name)).collect();
                             }
                             match (depth, domain.len()) {
-                                (0, span) => level.by_code(ids, rows, &codes, span),
-                                _ => level.split(ids, same, rows, codes.iter().map(|&code| code.into())),
+                                (0, span) => level.by_codes(ids, &codes, span),
+                                _ => level.split(ids, codes.iter().map(|&code| code.into())),
                             }
                         }
-                        Data::U8(bytes) if depth == 0 => level.by_code(ids, rows, bytes, 256),
+                        Data::U8(bytes) if depth == 0 => level.by_codes(ids, bytes, 256),
                         _ => with_storage!(
                             vector.kind(),
-                            T => level.split(ids, same, rows, Items::<T>::of(&keys)?.as_slice().iter().map(|key| key.ordinal())),
+                            T => level.split(ids, Items::<T>::of(&keys)?.as_slice().iter().map(|key| key.ordinal())),
                             _ => return fail("type"),
                         ),
                     }
                 }
             }
-            parents = level.firsts.len();
+            parents = level.count as usize;
         }
+        let known = self.firsts.len();
+        match self.levels.last() {
+            Some(level) => self.firsts.extend_from_slice(&level.opened),
+            None => self.firsts.resize(1, 0),
+        }
+        block.locate(&mut self.firsts[known..]);
         Ok(())
     }
 }
 
 impl Level {
-    fn by_code<T: Copy + Into<u32>>(&mut self, ids: &mut [u32], rows: &Rows, codes: &[T], span: usize) {
+    #[inline]
+    fn by_code(&mut self, code: u32, position: usize) -> u32 {
+        if self.dense[code as usize] == UNSEEN {
+            self.dense[code as usize] = self.open(position);
+        }
+        self.dense[code as usize]
+    }
+
+    fn by_codes<T: Copy + Into<u32>>(&mut self, ids: &mut [u32], codes: &[T], span: usize) {
         self.dense.resize(span, UNSEEN);
-        let dense = &mut self.dense[..];
-        for (index, (id, &code)) in ids.iter_mut().zip(codes).enumerate() {
-            let slot = &mut dense[code.into() as usize];
-            if *slot == UNSEEN {
-                *slot = open(&mut self.firsts, rows, index);
-            }
-            *id = *slot;
+        for (position, (id, &code)) in ids.iter_mut().zip(codes).enumerate() {
+            *id = self.by_code(code.into(), position);
         }
     }
 
     #[inline]
-    fn split(&mut self, ids: &mut [u32], same: Option<u32>, rows: &Rows, keys: impl Iterator<Item = i64>) {
-        same.into_iter().for_each(|id| ids.fill(id));
-        for (index, (id, key)) in ids.iter_mut().zip(keys).enumerate() {
+    fn split(&mut self, ids: &mut [u32], keys: impl Iterator<Item = i64>) {
+        for (position, (id, key)) in ids.iter_mut().zip(keys).enumerate() {
             *id = match self.recent[*id as usize] {
                 (recent, group) if recent == key && group != UNSEEN => group,
-                _ => self.find(*id, key, rows.get(index)),
+                _ => self.find(*id, key, position),
             };
         }
     }
 
-    fn find(&mut self, parent: u32, key: i64, row: u32) -> u32 {
-        let id = *self.known.entry((parent, key)).or_insert_with(|| {
-            self.firsts.push(row);
-            self.firsts.len() as u32 - 1
-        });
+    fn split_runs(&mut self, runs: &[(u32, usize)], times: &[i64], mut bar: Bar, is_sorted: bool) -> Vec<(u32, usize)> {
+        let (mut split, mut position) = (Vec::new(), 0);
+        for &(parent, len) in runs {
+            let end = position + len;
+            while position < end {
+                let (start, rest) = (bar.start_of(times[position]), &times[position..end]);
+                let len = match is_sorted && bar.holds(rest[rest.len().min(32) - 1]) {
+                    true => rest.partition_point(|&time| bar.holds(time)),
+                    false => rest.iter().take_while(|&&time| bar.holds(time)).count(),
+                };
+                split.push((self.find(parent, start, position), len));
+                position += len;
+            }
+        }
+        split
+    }
+
+    fn find(&mut self, parent: u32, key: i64, position: usize) -> u32 {
+        let id = *self.known.entry((parent, key)).or_insert(self.count);
+        if id == self.count {
+            self.open(position);
+        }
         self.recent[parent as usize] = (key, id);
         id
     }
-}
 
-#[cold]
-fn open(firsts: &mut Vec<u32>, rows: &Rows, index: usize) -> u32 {
-    firsts.push(rows.get(index));
-    firsts.len() as u32 - 1
+    #[cold]
+    fn open(&mut self, position: usize) -> u32 {
+        self.opened.push(position as u32);
+        self.count += 1;
+        self.count - 1
+    }
 }
 
 /// The bar that the last time fell in. Staying in it needs no division.

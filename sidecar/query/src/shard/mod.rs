@@ -2,11 +2,14 @@
 
 mod as_of;
 mod block;
+mod by_symbol;
 mod filter;
 mod groups;
 mod index;
 mod order;
+mod per_symbol;
 mod rows;
+mod selection;
 mod summary;
 mod threads;
 mod time;
@@ -15,12 +18,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tickstack_kdb::{Buffer, Date, Kind, Symbol, Table, Value};
-use tickstack_q::kernel::table;
 use tickstack_q::{Budget, Error, Evaluator, NoHost, Result, Session};
 
-use self::block::Rows;
-use self::filter::{Filter, Stretch};
+pub use self::by_symbol::Room;
+use self::filter::{Access, Candidates, Filter};
 pub use self::index::Index;
+use self::selection::Selection;
 use self::summary::Summary;
 use self::threads::CORES;
 use crate::piece::Piece;
@@ -41,15 +44,15 @@ impl Part {
     }
 
     /// The columns that a scan asks for, at some rows.
-    fn piece(&self, scan: &Scan, rows: &Rows) -> Result<Piece> {
+    fn piece(&self, scan: &Scan, rows: &Selection) -> Result<Piece> {
         let mut names: Vec<Symbol> = scan.columns.iter().filter(|name| ***name != *b"date").cloned().collect();
         names.extend(Some(Symbol::new("sym")).filter(|sym| self.date < scan.open && !names.contains(sym)));
-        let columns = names.iter().map(|name| rows.of(table::column(&self.rows, name)?)).collect::<Result<Vec<_>>>()?;
-        let arrivals = match rows {
-            Rows::Run(run) => self.arrivals.slice(run.clone()),
-            Rows::Listed(rows) => rows.iter().map(|&row| self.arrivals[row as usize]).collect(),
+        let column = |name: &Symbol| {
+            let number = self.rows.names().iter().position(|known| known == name);
+            rows.column(self, number.ok_or_else(|| Error::unknown(name))?)
         };
-        Ok(Piece { date: self.date, rows: Table::new(names, columns)?, arrivals })
+        let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
+        Ok(Piece { date: self.date, rows: Table::new(names, columns)?, arrivals: rows.arrivals(self) })
     }
 }
 
@@ -77,23 +80,31 @@ impl Shard {
 }
 
 fn run(evaluator: &mut Evaluator, scan: &Scan, parts: &[Part]) -> Result<Answer> {
+    let access = match &scan.work {
+        Work::Summary { keys, .. } if keys.contains(&Value::symbol("sym")) => Access::BySymbol,
+        Work::Summary { .. } => Access::Any,
+        Work::AsOf(_) => Access::BySymbol,
+        Work::PerSymbol(query) if per_symbol::is_by_sym_alone(query)? => Access::BySymbol,
+        _ => Access::Logged,
+    };
     let mut filters = Vec::new();
     for part in parts.iter().filter(|part| part.len() > 0) {
         u32::try_from(part.len())
             .map_err(|_| Error::new("limit", "a shard has too many rows of one date; add shards"))?;
         let symbols = if let Work::AsOf(moments) = &scan.work { Some(as_of::symbols(part, moments)?) } else { None };
-        filters.extend(Filter::new(evaluator, part, &scan.constraints, symbols)?);
+        filters.extend(Filter::new(evaluator, part, &scan.constraints, symbols, access)?);
     }
     let of_pieces = |pieces| vec![Item { tables: Vec::new(), pieces }];
     let items = match &scan.work {
         Work::Rows => of_pieces(rows::all(evaluator, scan, &filters)?),
         Work::Limit(limit) => of_pieces(rows::limited(evaluator, scan, &filters, *limit)?),
         Work::Top { count, key, highest } => of_pieces(rows::top(evaluator, scan, &filters, *count, key, *highest)?),
-        Work::PerSymbol(query) => Vec::from_iter(rows::per_symbol(evaluator, scan, &filters, query)?),
+        Work::PerSymbol(query) => per_symbol::answer(evaluator, scan, &filters, query)?,
         Work::Summary { keys, folds, first, last } => {
             let summary = Summary { keys, folds, first: *first, last: *last };
-            let items =
-                each_share(evaluator, &filters, |evaluator, filter, share| summary.of(evaluator, scan, filter, share))?;
+            let items = each_share(evaluator, &filters, summary.reads_columns(), |evaluator, filter, share| {
+                summary.of(evaluator, scan, filter, share)
+            })?;
             items.into_iter().flatten().flatten().collect()
         }
         Work::AsOf(moments) => {
@@ -111,16 +122,20 @@ fn run(evaluator: &mut Evaluator, scan: &Scan, parts: &[Part]) -> Result<Answer>
     Ok(Answer { effort, items })
 }
 
-/// For each filter, the result of `work` on each share of its rows, in order.
+/// For each filter, the result of `work` on each share of its rows, in order. Work that needs nothing but the index
+/// is not worth a thread.
 fn each_share<'a, R: Send>(
     evaluator: &mut Evaluator,
     filters: &'a [Filter],
-    work: impl Fn(&mut Evaluator, &'a Filter, &'a [Stretch]) -> Result<R> + Sync,
+    reads_columns: bool,
+    work: impl Fn(&mut Evaluator, &'a Filter, &'a [Candidates]) -> Result<R> + Sync,
 ) -> Result<Vec<Vec<R>>> {
-    let shares = |(index, filter): (usize, &'a Filter)| filter.shares(*CORES).map(move |share| (index, share));
+    let threads = if reads_columns || !filters.iter().all(Filter::is_settled) { *CORES } else { 1 };
+    let shares = |(index, filter): (usize, &'a Filter)| filter.shares(threads).map(move |share| (index, share));
     let tasks: Vec<_> = filters.iter().enumerate().flat_map(shares).collect();
-    let done =
-        threads::each(evaluator, *CORES, &tasks, |evaluator, &(index, share)| work(evaluator, &filters[index], share))?;
+    let done = threads::each(evaluator, threads, &tasks, |evaluator, &(index, share)| {
+        work(evaluator, &filters[index], share)
+    })?;
     let mut results: Vec<Vec<R>> = filters.iter().map(|_| Vec::new()).collect();
     tasks.iter().zip(done).for_each(|(&(index, _), result)| results[index].push(result));
     Ok(results)

@@ -4,7 +4,7 @@ use tickstack_q::Result;
 use tickstack_q::budget::reserve;
 
 use super::Part;
-use super::block::Rows;
+use super::selection::Selection;
 use crate::gather::ranks;
 use crate::piece::sym_of;
 
@@ -45,19 +45,18 @@ impl Order<'_> {
     }
 
     /// Puts rows that are in the log's order into this one, and keeps the first `limit`, or if negative the last.
-    pub fn apply(&self, rows: Rows, limit: i64) -> Result<Rows> {
+    pub fn apply(&self, part: &Part, rows: Selection, limit: i64) -> Result<Selection> {
         let count = rows.len().min(limit.unsigned_abs() as usize);
         let kept = if limit < 0 { rows.len() - count..rows.len() } else { 0..count };
         if let Order::Logged = self {
-            return Ok(if count == rows.len() { rows } else { rows.slice(kept) });
+            return Ok(if count == rows.len() { rows } else { rows.slice(part, kept) });
         }
         reserve(rows.len(), 48)?;
-        let mut keyed = Vec::with_capacity(rows.len());
-        rows.zip(0.., |row, _: usize| keyed.push((self.key(row as usize), row)));
+        let mut keyed: Vec<_> = rows.numbers(part).iter().map(|&row| (self.key(row as usize), row)).collect();
         if count < keyed.len() && count > 0 {
             keyed.select_nth_unstable(if limit < 0 { kept.start } else { kept.end });
         }
         keyed[kept.clone()].sort();
-        Ok(Rows::Listed(keyed[kept].iter().map(|&(_, row)| row).collect()))
+        Ok(Selection::Listed(keyed[kept].iter().map(|&(_, row)| row).collect()))
     }
 }

@@ -3,10 +3,11 @@
 use tickstack_kdb::{Table, Value};
 use tickstack_q::{Evaluator, Expression, Result};
 
-use super::block::{Block, Rows, prepare};
-use super::filter::{Filter, Stretch};
+use super::block::{Block, prepare};
+use super::filter::{Candidates, Filter};
 use super::groups::Grouper;
 use super::order::Order;
+use super::selection::Selection;
 use crate::fold::{Fold, Ids, States};
 use crate::request::{Item, Scan};
 
@@ -26,13 +27,17 @@ fn evaluate_all(evaluator: &mut Evaluator, expressions: &[Expression], block: &B
 }
 
 impl Summary<'_> {
+    pub fn reads_columns(&self) -> bool {
+        self.keys.iter().any(|key| *key != Value::symbol("sym")) || self.folds.iter().any(|(_, args)| !args.is_empty())
+    }
+
     /// `None` if no row of the share meets the constraints.
     pub fn of(
         &self,
         evaluator: &mut Evaluator,
         scan: &Scan,
         filter: &Filter,
-        share: &[Stretch],
+        share: &[Candidates],
     ) -> Result<Option<Item>> {
         let part = filter.part;
         let prepare_all = |trees: &[Value]| trees.iter().map(|tree| prepare(tree, part)).collect::<Result<Vec<_>>>();
@@ -46,7 +51,7 @@ impl Summary<'_> {
         let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
         filter.scan(evaluator, share, |evaluator, block| {
             grouper.number(evaluator, block)?;
-            let (ids, seen) = (grouper.ids(block), grouper.firsts());
+            let (ids, seen) = (grouper.ids(), &grouper.firsts);
             for (index, ((fold, _), args)) in self.folds.iter().zip(&arguments).enumerate() {
                 let args = evaluate_all(evaluator, args, block)?;
                 if index == states.len() {
@@ -56,35 +61,44 @@ impl Summary<'_> {
             }
             firsts.extend_from_slice(&seen[firsts.len()..]);
             lasts.extend_from_slice(&seen[lasts.len()..]);
-            match (&order, ids) {
-                (Order::Logged, _) if !self.last => {}
-                (Order::Logged, Ids::Same(id, count)) => lasts[id as usize] = block.rows.get(count - 1),
-                (Order::Logged, Ids::Each(ids)) => {
-                    let lasts = &mut lasts[..];
-                    block.rows.zip(ids, |row, &id| lasts[id as usize] = row);
-                }
-                _ => block.rows.zip(0.., |row, index| {
-                    let id = match ids {
-                        Ids::Same(id, _) => id as usize,
-                        Ids::Each(ids) => ids[index] as usize,
-                    };
-                    if order.is_later(row as usize, lasts[id] as usize) {
-                        lasts[id] = row;
-                    } else if order.is_later(firsts[id] as usize, row as usize) {
-                        firsts[id] = row;
-                    }
-                }),
+            if self.first || self.last {
+                note_edges(&order, block, ids, &mut firsts, &mut lasts);
             }
             Ok(())
         })?;
         if firsts.is_empty() {
             return Ok(None);
         }
-        let firsts = Block::new(part, Rows::Listed(firsts));
-        let keys = evaluate_all(evaluator, &prepare_all(self.keys)?, &firsts)?;
+        let firsts = Selection::Listed(firsts);
+        let keys = evaluate_all(evaluator, &prepare_all(self.keys)?, &Block::new(part, &firsts))?;
         let tables = [keys].into_iter().chain(states.iter().map(|states| states.columns())).map(unnamed);
-        let edges = [self.first.then_some(firsts.rows), self.last.then_some(Rows::Listed(lasts))];
+        let edges = [self.first.then_some(firsts), self.last.then_some(Selection::Listed(lasts))];
         let pieces = edges.iter().flatten().map(|rows| part.piece(scan, rows));
         Ok(Some(Item { tables: tables.collect::<Result<_>>()?, pieces: pieces.collect::<Result<_>>()? }))
+    }
+}
+
+/// Updates each group's first and last row.
+fn note_edges(order: &Order, block: &Block, ids: Ids, firsts: &mut [u32], lasts: &mut [u32]) {
+    let (mut rows, mut groups) = (Vec::new(), Vec::new());
+    match (order, ids) {
+        // In the log's order only the ends of a run can be either.
+        (Order::Logged, Ids::Runs(runs)) => runs.iter().for_each(|&(id, len)| {
+            let start = rows.last().map_or(0, |last| last + 1);
+            rows.extend([start, start + len as u32 - 1]);
+            groups.extend([id; 2]);
+        }),
+        (_, Ids::Runs(runs)) => runs.iter().for_each(|&(id, len)| groups.resize(groups.len() + len, id)),
+        (_, Ids::Each(ids)) => groups.extend_from_slice(ids),
+    }
+    rows.extend(rows.len() as u32..groups.len() as u32);
+    block.locate(&mut rows);
+    for (row, id) in rows.into_iter().zip(groups) {
+        let (first, last) = (&mut firsts[id as usize], &mut lasts[id as usize]);
+        if order.is_later(row as usize, *last as usize) {
+            *last = row;
+        } else if order.is_later(*first as usize, row as usize) {
+            *first = row;
+        }
     }
 }

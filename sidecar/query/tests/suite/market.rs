@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tickstack_kdb::{Data, Date, Kind, List, NANOS_PER_DAY, Symbol, Table, Value};
-use tickstack_query::{Index, Part, Shard};
+use tickstack_query::{Index, Part, Room, Shard};
 
 /// 2024.01.04.
 pub const OPEN: Date = Date(8769);
@@ -19,6 +19,7 @@ pub struct Shape {
     pub dates: i32,
     pub shards: usize,
     pub chunk_rows: usize,
+    pub room_bytes: usize,
     pub time: Kind,
     /// In a hundred.
     pub nulls: u32,
@@ -32,10 +33,11 @@ pub struct Shape {
 impl Shape {
     pub fn random(rng: &mut Rng) -> Shape {
         Shape {
-            rows: [0, 1, 7, 60, 60, 300, 300, 300][rng.usize(..8)],
+            rows: [0, 1, 7, 60, 60, 300, 300, 600][rng.usize(..8)],
             dates: rng.i32(1..4),
             shards: rng.usize(1..6),
             chunk_rows: [8, 16, 64, 64, 1 << 16][rng.usize(..5)],
+            room_bytes: [0, 1000, 1 << 20, 1 << 20][rng.usize(..4)],
             time: if rng.bool() { Kind::Timestamp } else { Kind::Timespan },
             nulls: [0, 5, 50][rng.usize(..3)],
             late_times: [0, 0, 2, 30][rng.usize(..4)],
@@ -49,6 +51,7 @@ pub struct Market {
     pub open: Date,
     pub shape: Shape,
     pub tables: Vec<Logged>,
+    pub room: Room,
     indexes: BTreeMap<(usize, usize, Date), Arc<Index>>,
 }
 
@@ -69,10 +72,13 @@ struct Place {
 impl Market {
     pub fn new(shape: Shape, rng: &mut Rng) -> Market {
         let tables = vec![Logged::new("trade", shape, rng), Logged::new("quote", shape, rng)];
+        let room = Room::new(shape.room_bytes);
         let places =
             tables.iter().enumerate().flat_map(|(table, logged)| logged.places.iter().map(move |at| (table, at)));
-        let index = |(table, at): (usize, &Place)| ((table, at.shard, at.date), Arc::new(Index::new(shape.chunk_rows)));
-        Market { open: OPEN, shape, indexes: places.map(index).collect(), tables }
+        let index = |(table, at): (usize, &Place)| {
+            ((table, at.shard, at.date), Arc::new(Index::with_chunks(shape.chunk_rows, &room)))
+        };
+        Market { open: OPEN, shape, indexes: places.map(index).collect(), tables, room }
     }
 
     /// The shards as they were when each table had `rows` rows. As in an rdb, all snapshots share their indexes.

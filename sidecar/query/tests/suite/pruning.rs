@@ -13,6 +13,7 @@ const ORDERLY: Shape = Shape {
     dates: 3,
     shards: 4,
     chunk_rows: 64,
+    room_bytes: 1 << 20,
     time: Kind::Timestamp,
     nulls: 0,
     late_times: 0,
@@ -100,4 +101,18 @@ fn a_wrong_type_or_name_fails_before_any_row_is_fetched() {
         assert_eq!(run(&Session::default(), &stack, query).unwrap_err().word(), word);
         assert_eq!(stack.answered_bytes.get(), 0);
     }
+}
+
+#[test]
+fn copies_stay_within_their_room_and_give_it_back() {
+    let query = "select avg price,sum size by sym from trade";
+    let cramped = Shape { room_bytes: 20_000, ..ORDERLY };
+    assert_eq!(answer(cramped, query), answer(ORDERLY, query));
+
+    let market = Market::new(cramped, &mut Rng::with_seed(1));
+    let room = market.room.clone();
+    run(&Session::default(), &Stack::new(&market, &market.shards(ROWS)), query).unwrap();
+    assert!(room.bytes_left() < 5_000, "{} bytes are left", room.bytes_left());
+    drop(market);
+    assert_eq!(room.bytes_left(), cramped.room_bytes);
 }
