@@ -162,3 +162,12 @@ def test_node_q(stack, node_modules):
     )
     times = [np.datetime64(f"2024-01-02T{hour}:00", "ns").item() - EPOCH for hour in ["09", "12"]]
     assert stack.query(SELECT, f"analyst:{PASSWORDS['analyst']}") == ROWS | {"time": times}
+
+
+def test_python_lists_from_pykx_are_vectors_to_q(launch):
+    stack = launch.stack()
+    with kx.SyncQConnection(HOST, stack.router_port, no_ctx=True) as feed:
+        feed(".u.upd", "trade", [["A", "Z", "B"], [1.0, 2.0, 3.0], [100, 200, 300]])
+    with kx.SyncQConnection(HOST, stack.gateway_port, no_ctx=True) as gateway:
+        assert gateway("{exec sym from trade where size in x}", [100, 200]).py() == ["A", "Z"]
+        assert gateway("{(x#til 6;type y`a)}", [2, 3], {"a": [True, False]}).py() == [[[0, 1, 2], [3, 4, 5]], 1]

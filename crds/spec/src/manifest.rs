@@ -28,8 +28,10 @@ pub struct Manifest {
 impl Manifest {
     /// Reads a file's bytes, and reports every problem that it can find.
     pub fn read(file: impl AsRef<[u8]>) -> Result<Self, Problems> {
-        let documents = Node::parse_documents(&decode(file.as_ref())?)
-            .map_err(|error| Problems::one("", format!("not valid YAML: {error}")))?;
+        let text = decode(file.as_ref())?;
+        let documents = Node::parse_documents(&text).map_err(|error| {
+            Problems::one("", format!("not valid YAML: {error}{}", unseen_cause(&text).unwrap_or_default()))
+        })?;
         let of_kind = |kind| documents.iter().filter(move |document| document.field("kind").text() == Some(kind));
         let stack = match of_kind(KIND).collect::<Vec<_>>()[..] {
             [stack] => stack,
@@ -65,6 +67,19 @@ impl Manifest {
         self.warnings.extend(warnings.0);
         problems.into_result()
     }
+}
+
+/// What editors and web pages put in a file, and the parser's message does not show.
+fn unseen_cause(text: &str) -> Option<String> {
+    (1..).zip(text.lines()).find_map(|(number, line)| {
+        let cause = match line {
+            _ if line.trim_start_matches(' ').starts_with('\t') => "is indented with a tab",
+            _ if line.contains('\u{a0}') => "has a non-breaking space",
+            _ if line.starts_with("```") => "is a Markdown fence",
+            _ => return None,
+        };
+        Some(format!("; line {number} {cause}"))
+    })
 }
 
 /// Windows tools write a byte-order mark, and some write UTF-16.

@@ -218,3 +218,13 @@ fn quantities_have_their_kubernetes_values() {
     assert_eq!(values[..6], [2.0, 0.5, 1536.0, 1e3, 1e18, 1e3].map(Some));
     assert_eq!(values[6..], [None; 4]);
 }
+
+#[test]
+fn a_character_that_cannot_be_seen_is_named() {
+    for (text, cause) in [
+        ("spec:\n\tshards: 1", "line 2 is indented with a tab"),
+        ("a:\u{a0}b\nc: d", "line 1 has a non-breaking space"),
+    ] {
+        assert!(Manifest::read(text).err().unwrap().to_string().ends_with(cause));
+    }
+}

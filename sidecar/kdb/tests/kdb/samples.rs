@@ -15,7 +15,7 @@ pub fn samples() -> Option<PathBuf> {
     let folder = std::env::var_os("TICKSTACK_SHARED").map_or(beside, PathBuf::from).join("kdb-files");
     if !folder.is_dir() {
         // Not `eprintln!`, which the test runner hides.
-        writeln!(std::io::stderr(), "SKIPPED: no kdb+ sample files in {}", folder.display()).unwrap();
+        _ = writeln!(std::io::stderr(), "SKIPPED: no kdb+ sample files in {}", folder.display());
     }
     folder.is_dir().then_some(folder)
 }

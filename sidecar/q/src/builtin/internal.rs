@@ -66,7 +66,7 @@ fn deserialize(evaluator: &Evaluator, message: &[u8]) -> Result<Value> {
     }
     let body = header.body(rest, evaluator.budget().limits().memory_bytes / GROWTH).map_err(|error| bad(&error))?;
     reserve(body.len(), if body.first().is_some_and(|code| (1..20).contains(code)) { 4 } else { GROWTH })?;
-    ipc::decode(&body).map_err(|error| bad(&error))
+    crate::kernel::list::received(&ipc::decode(&body).map_err(|error| bad(&error))?)
 }
 
 /// Numbers as text, with so many decimal places.

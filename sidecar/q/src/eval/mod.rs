@@ -81,7 +81,7 @@ impl<'a> Evaluator<'a> {
     pub fn request(&mut self, request: &Value) -> Result<Value> {
         match request.as_text() {
             Some(text) => self.text(text, self.origin).map_err(|error| point_at_name(error, text)),
-            None => self.value(request),
+            None => self.value(&crate::kernel::list::received(request)?),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tickstack_kdb::{Atom, Data, Function, Kind, List, Symbols, Table, Value, Vector, match_data};
+use tickstack_kdb::{Atom, Attribute, Data, Dict, Function, Kind, List, Symbols, Table, Value, Vector, match_data};
 
 use super::num::{self, Items, integers, longs};
 use super::table;
@@ -101,6 +101,26 @@ pub fn try_collect(items: impl IntoIterator<Item = Result<Value>>) -> Result<Val
     let mut collector = Collector::default();
     items.into_iter().try_for_each(|item| collector.push(item?))?;
     Ok(collector.finish())
+}
+
+/// A value from outside, as q would hold it. Clients such as PyKX send any list as a general one.
+pub fn received(value: &Value) -> Result<Value> {
+    match value {
+        Value::List(list) if list.as_flat().is_none() && !list.is_empty() && list.attribute() == Attribute::None => {
+            try_collect(list.iter().map(|item| received(&item)))
+        }
+        Value::Dict(dict) => {
+            let plain = Dict::new(received(dict.keys())?, received(dict.values())?)?;
+            Ok(Value::Dict(plain.with_sorted(dict.is_sorted()).into()))
+        }
+        Value::Table(rows) => {
+            // A column of like dictionaries must stay a list.
+            let column = |column: &Value| received(column).map(|it| if it.is_list() { it } else { column.clone() });
+            let columns = rows.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
+            Ok(Table::new(rows.names().clone(), columns)?.with_attribute(rows.attribute()).into())
+        }
+        _ => Ok(value.clone()),
+    }
 }
 
 /// Turns a general list into a vector or table if its items allow.

@@ -57,7 +57,13 @@ pub(super) fn wj(evaluator: &mut Evaluator, args: &[Value], prevailing: bool) ->
                     true => list::slice(&list::enlist(&apply(0..0)?), 0..0),
                     false => list::try_collect(windows.iter().cloned().map(apply))?,
                 };
-                table::with_column(&joined, &names[names.len() - 1], column)
+                let name = &names[names.len() - 1];
+                if left.column(name).is_some() {
+                    return table::with_column(&joined, name, column);
+                }
+                // Two aggregates of one column share its name, and neither is lost.
+                let names = [joined.names(), std::slice::from_ref(name)].concat();
+                table::new(names, [joined.columns(), &[column]].concat())
             })
         })
     })

@@ -206,11 +206,8 @@ impl Tally {
 fn nine_in_ten_examples_print_what_their_page_shows() {
     let Some(folder) = std::env::var_os("TICKSTACK_Q_REFERENCE") else {
         // Not `eprintln!`, which the test runner hides.
-        return writeln!(
-            std::io::stderr(),
-            "SKIPPED: set TICKSTACK_Q_REFERENCE to docs/ref in a clone of KxSystems/docs"
-        )
-        .unwrap();
+        _ = writeln!(std::io::stderr(), "SKIPPED: set TICKSTACK_Q_REFERENCE to docs/ref in a clone of KxSystems/docs");
+        return;
     };
     let only = std::env::var("PAGE").ok();
     let pages: BTreeSet<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
