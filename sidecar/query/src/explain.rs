@@ -18,9 +18,9 @@ const MAX_STEPS: usize = 1000;
 /// A longer constant is shown by its count.
 const MAX_SHOWN_ITEMS: usize = 10;
 
-/// The steps of one request so far.
+/// The steps of one request since [`Steps::table`] was first called. Until then, noting them would be wasted.
 #[derive(Default)]
-pub struct Steps(RefCell<Vec<Step>>);
+pub struct Steps(RefCell<Option<Vec<Step>>>);
 
 struct Step {
     table: Symbol,
@@ -35,9 +35,7 @@ struct Step {
 impl Steps {
     pub(crate) fn note(&self, scan: &Scan, answer: &Answer, kept: &[Value]) {
         let mut steps = self.0.borrow_mut();
-        if steps.len() == MAX_STEPS {
-            return;
-        }
+        let Some(steps) = steps.as_mut().filter(|steps| steps.len() < MAX_STEPS) else { return };
         let rows = answer.items.iter().map(|item| match (&scan.work, item.tables.last()) {
             (Work::Summary { .. }, Some(groups)) if groups.rows() > 0 => groups.rows(),
             (Work::PerSymbol(_), Some(groups)) if item.tables.len() > 1 => groups.rows(),
@@ -55,7 +53,8 @@ impl Steps {
     }
 
     pub fn table(&self) -> Result<Value> {
-        let steps = self.0.borrow();
+        let mut steps = self.0.borrow_mut();
+        let steps = &*steps.get_or_insert_default();
         let counts = |count: fn(&Step) -> usize| longs(steps.iter().map(|step| count(step) as i64).collect());
         let table = Table::from_columns([
             ("table", Value::symbols(steps.iter().map(|step| &step.table))),

@@ -5,6 +5,7 @@ use tickstack_kdb::{Kind, Table, Value};
 use tickstack_q::budget::reserve;
 use tickstack_q::kernel::aggregate::{highest, total_kind};
 use tickstack_q::kernel::num::{Items, Num, kind_of};
+use tickstack_q::kernel::simd::vectorised;
 use tickstack_q::{Result, fail, with_storage};
 
 use crate::piece::malformed;
@@ -95,9 +96,9 @@ impl Fold {
                 lanes(Kind::Float, [0.0; 2], step, add_pairs)
             }
             (Fold::WeightedMean, [_, _]) => {
-                let step = |[sum, total]: [f64; 2], weight: f64, x: f64| match weight.is_nan() | x.is_nan() {
-                    true => [sum, total],
-                    false => [sum + weight * x, total + weight],
+                let step = |[sum, total]: [f64; 2], weight: f64, x: f64| {
+                    let (term, weight) = if weight.is_nan() | x.is_nan() { (0.0, 0.0) } else { (weight * x, weight) };
+                    [sum + term, total + weight]
                 };
                 lanes(Kind::Float, [0.0; 2], step, add_pairs)
             }
@@ -218,6 +219,42 @@ fn each_run<T>(runs: &[(u32, usize)], x: &[T], y: &[T], mut work: impl FnMut(u32
     }
 }
 
+/// Folds several rows at once, in lanes that the compiler turns into vector instructions.
+#[inline]
+fn in_lanes<T: Num, const N: usize>(
+    x: &[T],
+    y: &[T],
+    zero: [T; N],
+    step: impl Fn([T; N], T, T) -> [T; N],
+    combine: impl Fn([T; N], [T; N]) -> [T; N],
+) -> [T; N] {
+    const LANES: usize = 16;
+    let whole = if x.len() < 2 * LANES { 0 } else { x.len() / LANES * LANES };
+    let mut state = zero;
+    if whole > 0 {
+        let (x, y, step) = (x[..whole].as_chunks::<LANES>().0, y[..whole].as_chunks::<LANES>().0, &step);
+        let fields = vectorised(
+            #[inline(always)]
+            move || {
+                let mut fields = zero.map(|zero| [zero; LANES]);
+                for (x, y) in x.iter().zip(y) {
+                    for lane in 0..LANES {
+                        let mut state = zero;
+                        state.iter_mut().zip(&fields).for_each(|(item, field)| *item = field[lane]);
+                        fields
+                            .iter_mut()
+                            .zip(step(state, x[lane], y[lane]))
+                            .for_each(|(field, item)| field[lane] = item);
+                    }
+                }
+                fields
+            },
+        );
+        state = (0..LANES).map(|lane| std::array::from_fn(|field| fields[field][lane])).fold(zero, combine);
+    }
+    x[whole..].iter().zip(&y[whole..]).fold(state, |state, (&x, &y)| step(state, x, y))
+}
+
 struct Counts(Vec<[i64; 1]>);
 
 impl States for Counts {
@@ -260,9 +297,8 @@ where
     Combine: Fn([T; N], [T; N]) -> [T; N],
 {
     fn add(&mut self, ids: Ids, groups: usize, args: &[Value]) -> Result<()> {
-        const LANES: usize = 8;
         grow(&mut self.states, groups, self.zero)?;
-        let (states, step) = (&mut self.states[..], &self.step);
+        let (states, zero, step, combine) = (&mut self.states[..], self.zero, &self.step, &self.combine);
         with_pair(args, |x: &[T], y| match ids {
             Ids::Each(ids) => {
                 for ((&id, &x), &y) in ids.iter().zip(x).zip(y) {
@@ -270,13 +306,7 @@ where
                 }
             }
             Ids::Runs(runs) => each_run(runs, x, y, |id, x, y| {
-                let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
-                let mut lanes = [self.zero; LANES];
-                for (x, y) in x.iter().zip(y) {
-                    (0..LANES).for_each(|lane| lanes[lane] = step(lanes[lane], x[lane], y[lane]));
-                }
-                let state = lanes.into_iter().fold(states[id as usize], &self.combine);
-                states[id as usize] = x_rest.iter().zip(y_rest).fold(state, |state, (&x, &y)| step(state, x, y));
+                states[id as usize] = combine(states[id as usize], in_lanes(x, y, zero, step, combine));
             }),
         })
     }
@@ -289,30 +319,38 @@ where
 /// Sums are of distances from a group's first pair, so that a small spread round a large price does not cancel.
 #[derive(Clone, Copy, Default)]
 struct Spread {
-    count: f64,
     origin: [f64; 2],
-    sums: [f64; 2],
-    squares: [f64; 2],
-    product: f64,
+    /// The count, the two sums, the two sums of squares, and the sum of products.
+    sums: [f64; 6],
 }
 
 impl Spread {
+    #[inline(always)]
+    fn step([x0, y0]: [f64; 2], [count, xs, ys, xx, yy, xy]: [f64; 6], x: f64, y: f64) -> [f64; 6] {
+        let (one, x, y) = if x.is_nan() | y.is_nan() { (0.0, 0.0, 0.0) } else { (1.0, x - x0, y - y0) };
+        [count + one, xs + x, ys + y, xx + x * x, yy + y * y, xy + x * y]
+    }
+
     #[inline]
     fn add(&mut self, x: f64, y: f64) {
-        if x.is_nan() | y.is_nan() {
-            return;
-        } else if self.count == 0.0 {
+        if self.sums[0] == 0.0 {
             self.origin = [x, y];
         }
-        let (x, y) = (x - self.origin[0], y - self.origin[1]);
-        self.count += 1.0;
-        self.sums = [self.sums[0] + x, self.sums[1] + y];
-        self.squares = [self.squares[0] + x * x, self.squares[1] + y * y];
-        self.product += x * y;
+        self.sums = Spread::step(self.origin, self.sums, x, y);
+    }
+
+    fn add_all(&mut self, mut x: &[f64], mut y: &[f64]) {
+        while self.sums[0] == 0.0
+            && let (Some(&x), Some(&y)) = (x.split_off_first(), y.split_off_first())
+        {
+            self.add(x, y);
+        }
+        let (origin, add) = (self.origin, |a: [f64; 6], b: [f64; 6]| std::array::from_fn(|field| a[field] + b[field]));
+        self.sums = add(self.sums, in_lanes(x, y, [0.0; 6], move |sums, x, y| Spread::step(origin, sums, x, y), add));
     }
 
     fn centred(&self) -> [f64; 6] {
-        let Spread { count, origin, sums: [x, y], squares: [xx, yy], product } = *self;
+        let Spread { origin, sums: [count, x, y, xx, yy, product] } = *self;
         let (dx, dy) = (x / count, y / count);
         let square = |sum: f64| if sum < 0.0 { 0.0 } else { sum };
         [count, origin[0] + dx, origin[1] + dy, square(xx - x * dx), square(yy - y * dy), product - x * dy]
@@ -327,11 +365,7 @@ impl States for Spreads {
         let spreads = &mut self.0[..];
         with_pair(args, |x: &[f64], y| match ids {
             Ids::Each(ids) => ids.iter().zip(x).zip(y).for_each(|((&id, &x), &y)| spreads[id as usize].add(x, y)),
-            Ids::Runs(runs) => each_run(runs, x, y, |id, x, y| {
-                let mut spread = spreads[id as usize];
-                x.iter().zip(y).for_each(|(&x, &y)| spread.add(x, y));
-                spreads[id as usize] = spread;
-            }),
+            Ids::Runs(runs) => each_run(runs, x, y, |id, x, y| spreads[id as usize].add_all(x, y)),
         })
     }
 

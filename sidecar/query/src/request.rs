@@ -1,6 +1,6 @@
 //! What a gateway asks of a shard, and what comes back.
 
-use tickstack_kdb::{Atom, Date, Symbol, Table, Value};
+use tickstack_kdb::{Date, Symbol, Table, Value};
 use tickstack_q::kernel::num::{boolean, integer, integers, longs};
 use tickstack_q::kernel::table;
 use tickstack_q::{Error, Query, Result};
@@ -12,14 +12,15 @@ pub(crate) enum Request {
     /// The dates that have rows.
     Dates,
     Count(Symbol),
-    Scan(Scan),
+    Scan(Box<Scan>),
 }
 
 /// Work on the rows of a table that meet some constraints. Its parse trees name nothing but columns.
 #[derive(Clone)]
 pub(crate) struct Scan {
     pub table: Symbol,
-    /// Earlier dates are ordered by `sym`.
+    /// Earlier dates are ordered by `sym`. It travels beside the request, since it is known only once the shards'
+    /// offsets are.
     pub open: Date,
     /// Each looks at one row at a time, and cannot fail, so they may be applied in any order.
     pub constraints: Vec<Value>,
@@ -54,7 +55,6 @@ impl Request {
                 let common = [
                     Value::symbol(scan.work.name()),
                     Value::symbol(&scan.table),
-                    Atom::Date(scan.open.0).into(),
                     Value::list(scan.constraints.clone()),
                     Value::symbols(&scan.columns),
                 ];
@@ -63,19 +63,19 @@ impl Request {
         }
     }
 
-    pub fn from_value(value: &Value) -> Result<Request> {
+    pub fn from_value(value: &Value, open: Date) -> Result<Request> {
         let fields: Vec<Value> = value.items().collect();
         let name = |index: usize| fields.get(index).and_then(Value::as_symbol).ok_or_else(too_new);
         match (&**name(0)?, &fields[1..]) {
             (b"dates", []) => Ok(Request::Dates),
             (b"count", [_]) => Ok(Request::Count(name(1)?.clone())),
-            (verb, [_, Value::Atom(Atom::Date(open)), constraints, columns, rest @ ..]) => Ok(Request::Scan(Scan {
+            (verb, [_, constraints, columns, rest @ ..]) => Ok(Request::Scan(Box::new(Scan {
                 table: name(1)?.clone(),
-                open: Date(*open),
+                open,
                 constraints: constraints.items().collect(),
                 columns: table::names(columns)?,
                 work: Work::new(verb, rest)?,
-            })),
+            }))),
             _ => Err(too_new()),
         }
     }

@@ -19,7 +19,7 @@ use crate::summary::{combine, keyed, tables_at};
 
 /// Every answer during one query must come from the same rows.
 pub trait Shards {
-    /// Each shard's result of [`crate::Shard::answer`].
+    /// Each shard's result of [`crate::Shard::answer`], given [`Shards::open_date`].
     fn ask(&self, request: &Value) -> Result<Vec<Value>>;
     /// Does not change once [`Shards::ask`] has succeeded.
     fn open_date(&self) -> Result<Date>;
@@ -144,8 +144,11 @@ impl<'a> Stored<'a> {
             let piece = starts.partition_point(|&start| start <= row) - 1;
             (times.as_slice()[row], pieces[piece].date, pieces[piece].arrivals[row - starts[piece]])
         };
+        if moments.rows() != rows.rows() {
+            return Err(malformed());
+        }
         for (row, &moment) in Items::<i32>::of(table::column(&moments, b"moment")?)?.as_slice().iter().enumerate() {
-            let best = positions.get_mut(moment as usize).filter(|_| row < rows.rows()).ok_or_else(malformed)?;
+            let best = positions.get_mut(moment as usize).ok_or_else(malformed)?;
             if *best < 0 || rank(row) > rank(*best as usize) {
                 *best = row as i64;
             }
@@ -168,17 +171,13 @@ impl<'a> Stored<'a> {
     /// `kept` are the constraints that the gateway will apply.
     fn scan(&self, constraints: &[Value], columns: &[Symbol], work: Work, kept: &[Value]) -> Result<Vec<Item>> {
         let (table, constraints, columns) = (self.name.clone(), constraints.to_vec(), columns.to_vec());
-        let mut scan = Scan { table, open: self.shards.open_date()?, constraints, columns, work };
-        loop {
-            let answers = self.shards.ask(&Request::Scan(scan.clone()).to_value())?;
-            // The first request of a query may have had to start again from a later offset.
-            if std::mem::replace(&mut scan.open, self.shards.open_date()?) == scan.open {
-                let mut answer = Answer::default();
-                answers.into_iter().try_for_each(|each| answer.add(&each))?;
-                self.steps.note(&scan, &answer, kept);
-                return Ok(answer.items);
-            }
+        let scan = Scan { table, open: Date::default(), constraints, columns, work };
+        let mut answer = Answer::default();
+        for each in self.shards.ask(&Request::Scan(scan.clone().into()).to_value())? {
+            answer.add(&each)?;
         }
+        self.steps.note(&scan, &answer, kept);
+        Ok(answer.items)
     }
 
     fn rows(&self, names: &[Symbol], items: Vec<Item>) -> Result<Table> {

@@ -79,6 +79,8 @@ pub fn respond(kind: MessageKind, compresses: bool, work: impl FnOnce() -> Resul
         catch_unwind(AssertUnwindSafe(work)).map_err(|_| "internal: the evaluator failed; see the role's log")?;
     let (value, mut frame) = (value.map_err(|error| error.to_string())?, Vec::new());
     if kind == MessageKind::Sync {
+        // Growing a large frame a column at a time would copy it again and again.
+        frame.reserve(tickstack_q::budget::size_in_bytes(&value) + (4 << 10));
         put_message(&mut frame, MessageKind::Response, &value).map_err(|error| error.to_string())?;
         if compresses {
             compress_like_kdb(&mut frame, 0);

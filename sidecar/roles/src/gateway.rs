@@ -2,14 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use futures::future::try_join_all;
 use tickstack_core::wire::Request;
 use tickstack_core::{Offset, Schema};
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Value};
+use tickstack_q::budget::reserve;
 use tickstack_q::{Budget, Cancel, Error};
 use tickstack_query::Shards;
 use tickstack_server::{Node, accept};
@@ -23,6 +26,7 @@ use crate::shard_calls::{GONE, ShardCalls};
 const BUDGET_CHECK: Duration = Duration::from_millis(100);
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
+    query::keep_freed_memory();
     let (schema, calls) = (Arc::new(Schema::new(&node.settings().config.tables)), Arc::new(ShardCalls::new(node)));
     tokio::spawn(become_ready(node.clone(), calls.clone()));
     let for_clients = node.clone();
@@ -67,43 +71,65 @@ impl RemoteShards {
         RemoteShards { calls, budget, ends: RefCell::default(), committed: Cell::new(false) }
     }
 
-    fn wait<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, Error> {
-        tokio::runtime::Handle::current().block_on(async {
-            let mut work = std::pin::pin!(work);
-            loop {
-                match tokio::time::timeout(BUDGET_CHECK, &mut work).await {
-                    Ok(done) => return done.map_err(Error::signal),
-                    Err(_) => self.budget.check()?,
-                }
+    /// Runs `work` on the thread that serves sockets, so that this one is woken once and not for each reply.
+    fn wait<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, String>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let task = tokio::spawn(async move { _ = sender.send(work.await) });
+        loop {
+            match receiver.recv_timeout(BUDGET_CHECK) {
+                Ok(done) => return done.map_err(Error::signal),
+                Err(RecvTimeoutError::Timeout) => self.budget.check().inspect_err(|_| task.abort())?,
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::new("stop", "the gateway is stopping")),
             }
-        })
-    }
-
-    fn ends(&self) -> Result<Vec<Offset>, Error> {
-        if self.ends.borrow().is_empty() {
-            self.ends.replace(self.wait(self.calls.ends())?);
         }
-        Ok(self.ends.borrow().clone())
     }
+}
+
+fn latest_date(ends: &[Offset]) -> Date {
+    ends.iter().map(|end| end.position.date).max().unwrap_or_default()
+}
+
+/// Asks every shard as of its end, finding the ends first if there are none yet. An rdb is sent the open date, and then
+/// the request.
+async fn ask_all(
+    calls: Arc<ShardCalls>,
+    mut ends: Vec<Offset>,
+    request: Vec<u8>,
+) -> Result<(Vec<Offset>, Vec<Bytes>), String> {
+    if ends.is_empty() {
+        ends = calls.ends().await?;
+    }
+    let (calls, query) = (&calls, &[&latest_date(&ends).0.to_le_bytes(), &request[..]].concat()[..]);
+    let ask = |(shard, end)| async move { calls.call(Role::Rdb, shard, &Request::Query { end, query }.frame()).await };
+    let answers = try_join_all((0..).zip(ends.clone()).map(ask)).await?;
+    Ok((ends, answers))
 }
 
 impl Shards for RemoteShards {
     fn ask(&self, request: &Value) -> Result<Vec<Value>, Error> {
-        let query = &encode(request)[..];
         loop {
-            let ask =
-                async |(shard, end)| self.calls.call(Role::Rdb, shard, &Request::Query { end, query }.frame()).await;
-            match self.wait(try_join_all((0..).zip(self.ends()?).map(ask))) {
+            let ends = self.ends.borrow().clone();
+            match self.wait(ask_all(self.calls.clone(), ends, encode(request))) {
                 Err(error) if error.word() == GONE && !self.committed.get() => self.ends.borrow_mut().clear(),
-                answers => {
+                outcome => {
+                    let (ends, answers) = outcome?;
+                    self.ends.replace(ends);
                     self.committed.set(true);
-                    return answers?.iter().map(|answer| decode(answer).map_err(Error::signal)).collect();
+                    reserve(answers.iter().map(Bytes::len).sum(), 1)?;
+                    return answers.into_iter().map(|answer| decode(&answer).map_err(Error::signal)).collect();
                 }
             }
         }
     }
 
     fn open_date(&self) -> Result<Date, Error> {
-        Ok(self.ends()?.iter().map(|end| end.position.date).max().unwrap_or_default())
+        if self.ends.borrow().is_empty() {
+            let calls = self.calls.clone();
+            self.ends.replace(self.wait(async move { calls.ends().await })?);
+        }
+        Ok(latest_date(&self.ends.borrow()))
     }
 }

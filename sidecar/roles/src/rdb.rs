@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tickstack_core::wire::{Event, Request};
 use tickstack_core::{Offset, Rdb, Schema, Wait};
-use tickstack_kdb::ipc::{MessageKind, decode};
+use tickstack_kdb::ipc::{MessageKind, Reader, decode};
 use tickstack_kdb::{Date, Value};
 use tickstack_q::{Budget, Cancel, Error};
 use tickstack_query::{Index, Part, Room, Shard, Shards};
@@ -48,6 +48,7 @@ impl Held {
 }
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
+    query::keep_freed_memory();
     let shard = node.settings().process.shard.context("an rdb needs a shard")?;
     let schema = Arc::new(Schema::new(&node.settings().config.tables));
     let (held, room) = (Mutex::new(Held::new(&schema)), Room::new(limits(node).memory_bytes));
@@ -142,7 +143,11 @@ async fn serve_client(shared: Arc<Shared>, mut client: Client) -> Result<()> {
                 let limits = limits(&shared.node);
                 let answer = move |cancel: &Cancel| {
                     let budget = Budget::start(&limits, cancel);
-                    respond(MessageKind::Sync, false, || shard.answer(&decode(&query).map_err(Error::signal)?, &budget))
+                    respond(MessageKind::Sync, false, || {
+                        let mut reader = Reader::new(&query);
+                        let open = Date(reader.fixed().map_err(Error::signal)?);
+                        shard.answer(&decode(reader.rest()).map_err(Error::signal)?, open, &budget)
+                    })
                 };
                 off_thread(&mut client, MessageKind::Sync, Cancel::default(), answer).await?
             }
@@ -172,7 +177,8 @@ impl OwnShard {
 
 impl Shards for OwnShard {
     fn ask(&self, request: &Value) -> Result<Vec<Value>, Error> {
-        Ok(vec![self.snapshot.as_ref().map_err(Error::clone)?.0.answer(request, &self.budget)?])
+        let (shard, open) = self.snapshot.as_ref().map_err(Error::clone)?;
+        Ok(vec![shard.answer(request, *open, &self.budget)?])
     }
 
     fn open_date(&self) -> Result<Date, Error> {

@@ -158,14 +158,16 @@ pub fn med(x: &Value) -> Result<Value> {
         Value::Dict(dict) => med(dict.values()),
         Value::Atom(_) | Value::Vector(_) => {
             reserve(x.count(), 2 * size_of::<f64>())?;
-            let mut items = Items::<f64>::of(x)?.as_slice().to_vec();
+            // Integers compare faster than floats with nulls. An ordinal's bits are turned back the way they came.
+            let mut items: Vec<i64> = Items::<f64>::of(x)?.as_slice().iter().map(|item| item.ordinal()).collect();
+            let item = |ordinal: i64| f64::from_bits((ordinal ^ ((ordinal >> 63) & i64::MAX)) as u64);
             let count = items.len();
             if count == 0 {
                 return Ok(float(f64::NAN));
             }
-            let (below, &mut upper, _) = items.select_nth_unstable_by_key(count / 2, |item| item.ordinal());
-            let lower = below.iter().copied().max_by_key(|item| item.ordinal()).filter(|_| count % 2 == 0);
-            Ok(float(mean(&[lower.unwrap_or(upper), upper])))
+            let (below, &mut upper, _) = items.select_nth_unstable(count / 2);
+            let lower = below.iter().copied().max().filter(|_| count % 2 == 0);
+            Ok(float(mean(&[lower.unwrap_or(upper), upper].map(item))))
         }
         _ => avg(&list::pick(&sort::sort(x, false)?, &middles(x.count()))?),
     }

@@ -17,6 +17,7 @@ pub mod num;
 pub mod random;
 pub mod running;
 pub mod search;
+pub mod simd;
 pub mod sort;
 pub mod split;
 pub mod table;

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use bytemuck::Pod;
 use tickstack_kdb::{Atom, Data, Kind, Value, Vector};
 
+use super::simd::vectorised;
 use crate::budget::reserve;
 use crate::{Result, fail};
 
@@ -261,7 +262,7 @@ impl<'a, T: Num> Items<'a, T> {
             Items::One(item) => Items::One(change(*item)),
             Items::Many(items) => {
                 reserve(items.len(), size_of::<U>())?;
-                Items::Many(items.iter().map(|&item| change(item)).collect())
+                Items::Many(fill(items, items, move |item, _| change(item)).into())
             }
         })
     }
@@ -270,11 +271,11 @@ impl<'a, T: Num> Items<'a, T> {
     #[inline]
     pub fn zip<S: Num, U: Num>(&self, other: &Items<S>, mut pair: impl FnMut(T, S) -> U) -> Result<Items<'static, U>> {
         match (self, other) {
-            (_, &Items::One(right)) => self.map(|left| pair(left, right)),
-            (&Items::One(left), _) => other.map(|right| pair(left, right)),
+            (_, &Items::One(right)) => self.map(move |left| pair(left, right)),
+            (&Items::One(left), _) => other.map(move |right| pair(left, right)),
             (Items::Many(left), Items::Many(right)) if left.len() == right.len() => {
                 reserve(left.len(), size_of::<U>())?;
-                Ok(Items::Many(left.iter().zip(right.iter()).map(|(&left, &right)| pair(left, right)).collect()))
+                Ok(Items::Many(fill(left, right, pair).into()))
             }
             _ => fail("length"),
         }
@@ -287,6 +288,21 @@ impl<'a, T: Num> Items<'a, T> {
             Items::Many(items) => Vector::new(kind, T::data(items.into_owned())).into(),
         }
     }
+}
+
+#[inline]
+fn fill<T: Num, S: Num, U: Num>(left: &[T], right: &[S], mut pair: impl FnMut(T, S) -> U) -> Vec<U> {
+    let mut results = vec![U::default(); left.len()];
+    let slots = &mut results[..];
+    vectorised(
+        #[inline(always)]
+        move || {
+            for ((slot, &left), &right) in slots.iter_mut().zip(left).zip(right) {
+                *slot = pair(left, right);
+            }
+        },
+    );
+    results
 }
 
 /// `kind` must be stored as `T`.

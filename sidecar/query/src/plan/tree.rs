@@ -241,7 +241,9 @@ impl Judge {
 
     /// What a portable tree gives on one row, if it works both on that and on none.
     pub fn trial(&self, evaluator: &mut Evaluator, tree: &Value) -> Option<Value> {
-        self.try_on(evaluator, tree, &self.empty).and_then(|_| self.try_on(evaluator, tree, &self.sample)).ok()
+        let expression = Expression::from_tree(tree).ok()?;
+        evaluator.evaluate(&expression, &Named(&self.empty)).ok()?;
+        evaluator.evaluate(&expression, &Named(&self.sample)).ok()
     }
 
     /// Fails as a portable tree must for its types, whatever the rows, so that none are fetched for it.

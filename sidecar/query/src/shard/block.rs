@@ -42,7 +42,7 @@ impl<'a> Block<'a> {
 
     /// Keeps the rows whose flag is 1.
     pub fn narrow(&mut self, flags: &[u8]) {
-        let count = flags.iter().map(|&flag| u32::from(flag)).sum::<u32>() as usize;
+        let count = memchr::memchr_iter(1, flags).count();
         let mut kept: Vec<u32> = match count {
             _ if count == self.len => return,
             _ if count < self.len / 16 => memchr::memchr_iter(1, flags).map(|position| position as u32).collect(),

@@ -6,9 +6,10 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 
 use bytemuck::Pod;
+use foldhash::HashMap;
 use tickstack_kdb::Symbols;
 
 /// The bytes that copies may yet take, in all the indexes that share it.
@@ -34,10 +35,15 @@ pub(super) struct Run {
 
 pub(super) struct BySymbol {
     lists: RwLock<Lists>,
+    /// By column, its [`Copies`].
+    columns: Mutex<HashMap<usize, Arc<dyn Any + Send + Sync>>>,
     step_rows: usize,
     room: Room,
     taken_bytes: AtomicUsize,
 }
+
+/// For each code, one column's items at that symbol's leading rows.
+type Copies<T> = RwLock<Vec<Vec<T>>>;
 
 #[derive(Default)]
 pub(super) struct Lists {
@@ -49,11 +55,21 @@ pub(super) struct Lists {
 #[derive(Default)]
 struct List {
     rows: Vec<u32>,
-    /// By column, a `Vec` of the items at some leading `rows`.
-    copies: RwLock<Vec<Option<Box<dyn Any + Send + Sync>>>>,
+    /// The first and last of `rows`. Most queries that group want only those, and here they cost no trip to memory.
+    ends: [u32; 2],
 }
 
 impl Lists {
+    #[inline]
+    pub fn row(&self, run: &Run, offset: usize) -> u32 {
+        let List { rows, ends, .. } = &self.by_code[run.code as usize];
+        match run.places.start + offset {
+            0 => ends[0],
+            place if place + 1 == rows.len() => ends[1],
+            place => rows[place],
+        }
+    }
+
     pub fn rows(&self, run: &Run) -> &[u32] {
         &self.by_code[run.code as usize].rows[run.places.clone()]
     }
@@ -61,7 +77,8 @@ impl Lists {
 
 impl BySymbol {
     pub fn new(step_rows: usize, room: &Room) -> BySymbol {
-        BySymbol { lists: RwLock::default(), step_rows, room: room.clone(), taken_bytes: AtomicUsize::new(0) }
+        let (lists, columns, taken_bytes) = Default::default();
+        BySymbol { lists, columns, step_rows, room: room.clone(), taken_bytes }
     }
 
     pub fn lists(&self) -> RwLockReadGuard<'_, Lists> {
@@ -96,47 +113,37 @@ impl BySymbol {
             by_code.resize_with(syms.domain().len(), List::default);
         }
         for &code in syms.codes().iter().skip(*rows).take(self.step_rows) {
-            by_code[code as usize].rows.push(*rows as u32);
+            let List { rows: own, ends, .. } = &mut by_code[code as usize];
+            *ends = [if own.is_empty() { *rows as u32 } else { ends[0] }, *rows as u32];
+            own.push(*rows as u32);
             *rows += 1;
         }
     }
 
     /// The items of `source`, which is always the same column for one `column`, at each run in turn.
     pub fn read<T: Pod + Send + Sync>(&self, column: usize, source: &[T], runs: &[Run]) -> Vec<T> {
+        let empty = || -> Arc<dyn Any + Send + Sync> { Arc::new(Copies::<T>::default()) };
+        let copies = self.columns.lock().expect("never poisoned").entry(column).or_insert_with(empty).clone();
+        let copies: &Copies<T> = copies.downcast_ref().expect("a column keeps its type");
         let mut items = Vec::with_capacity(runs.iter().map(|run| run.places.len()).sum());
-        let mut lists = self.lists();
-        for run in runs {
-            loop {
-                let list = &lists.by_code[run.code as usize];
-                let copies = list.copies.read().expect("never poisoned");
-                let copy = copies.get(column).and_then(|copy| copy.as_ref()?.downcast_ref::<Vec<T>>());
-                if let Some(copied) = copy.and_then(|copy| copy.get(run.places.clone())) {
-                    items.extend_from_slice(copied);
-                    break;
-                }
-                drop(copies);
-                if !self.copy_more(list, column, source, run.places.end) {
-                    items.extend(lists.rows(run).iter().map(|&row| source[row as usize]));
-                    break;
-                }
-                drop(lists);
-                lists = self.lists();
+        let mut rest = runs;
+        loop {
+            rest = &rest[take_copied(&copies.read().expect("never poisoned"), rest, &mut items)..];
+            let Some(run) = rest.first() else { return items };
+            if !self.copy_more(copies, source, run) {
+                items.extend(self.lists().rows(run).iter().map(|&row| source[row as usize]));
+                rest = &rest[1..];
             }
         }
-        items
     }
 
-    /// Takes a copy one step towards `count` items. False if there is no room.
-    fn copy_more<T: Pod + Send + Sync>(&self, list: &List, column: usize, source: &[T], count: usize) -> bool {
-        if self.room.bytes_left() == 0 {
-            return false;
+    /// Takes a copy one step towards the end of a run. False if there is no room.
+    fn copy_more<T: Pod>(&self, copies: &Copies<T>, source: &[T], run: &Run) -> bool {
+        let (mut copies, code, count) = (copies.write().expect("never poisoned"), run.code as usize, run.places.end);
+        if copies.len() <= code {
+            copies.resize_with(code + 1, Vec::new);
         }
-        let mut copies = list.copies.write().expect("never poisoned");
-        if copies.len() <= column {
-            copies.resize_with(column + 1, || None);
-        }
-        let copy = copies[column].get_or_insert_with(|| Box::new(Vec::<T>::new()));
-        let copy: &mut Vec<T> = copy.downcast_mut().expect("a column keeps its type");
+        let (copy, list) = (&mut copies[code], &self.lists().by_code[code]);
         if copy.capacity() < count {
             let capacity = list.rows.len() + list.rows.len() / 8;
             let bytes = (capacity - copy.capacity()) * size_of::<T>();
@@ -150,6 +157,25 @@ impl BySymbol {
         copy.extend(rows.map(|&row| source[row as usize]));
         true
     }
+}
+
+/// Adds the items of the leading runs that have been copied, and says how many runs those were.
+fn take_copied<T: Pod>(copies: &[Vec<T>], runs: &[Run], items: &mut Vec<T>) -> usize {
+    const AHEAD: usize = 16;
+    let copied = |run: &Run| copies.get(run.code as usize)?.get(run.places.clone());
+    let mut taken = 0;
+    for batch in runs.chunks(AHEAD) {
+        // Most runs are short, and far apart. Touching several lets their trips to memory overlap.
+        for slice in batch.iter().filter_map(copied) {
+            slice.iter().step_by(64 / size_of::<T>()).take(AHEAD).for_each(|&item| _ = std::hint::black_box(item));
+        }
+        for run in batch {
+            let Some(slice) = copied(run) else { return taken };
+            items.extend_from_slice(slice);
+            taken += 1;
+        }
+    }
+    taken
 }
 
 impl Drop for BySymbol {

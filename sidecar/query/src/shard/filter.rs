@@ -19,7 +19,7 @@ use crate::piece::{longs_of, sym_of, vocabulary};
 
 const BLOCKS_PER_CHUNK: usize = 8;
 /// A thread is worth starting for this many blocks.
-const BLOCKS_PER_THREAD: usize = 32;
+const BLOCKS_PER_THREAD: usize = 96;
 /// Below one row in this many, sorting the rows of some symbols beats looking at every row's.
 const SPARSE: usize = 16;
 
@@ -72,12 +72,14 @@ pub(super) fn mentions_only(tree: &Value, column: &str) -> bool {
 
 impl<'a> Filter<'a> {
     /// `None` if no row of the part can meet the constraints. `symbols` narrows them further, with a flag a code.
+    /// `reads_columns` is false for work that needs nothing but the index.
     pub fn new(
         evaluator: &mut Evaluator,
         part: &'a Part,
         constraints: &[Value],
         mut symbols: Option<Vec<u8>>,
         access: Access,
+        reads_columns: bool,
     ) -> Result<Option<Filter<'a>>> {
         let (syms, times) = (sym_of(&part.rows)?, part.rows.column("time"));
         let (mut periods, mut on_time, mut others) = (Vec::new(), Vec::new(), Vec::new());
@@ -105,12 +107,12 @@ impl<'a> Filter<'a> {
         let symbols = symbols.filter(|flags| flags.contains(&0));
         let mut filter =
             Filter { part, candidates: Vec::new(), symbols, on_time, others, rows_read: AtomicUsize::new(0) };
-        filter.choose(&spans(part, &periods), access)?;
+        filter.choose(&spans(part, &periods), access, reads_columns)?;
         Ok(Some(filter).filter(|filter| !filter.candidates.is_empty()))
     }
 
     /// Decides whether to go through the index by symbol, or along the spans that `time` leaves.
-    fn choose(&mut self, spans: &[(Range<usize>, Times)], access: Access) -> Result<()> {
+    fn choose(&mut self, spans: &[(Range<usize>, Times)], access: Access, reads_columns: bool) -> Result<()> {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return Ok(()) };
         let (part, hull, syms) = (self.part, first.0.start..last.0.end, sym_of(&self.part.rows)?);
         let (block_rows, count) =
@@ -119,7 +121,9 @@ impl<'a> Filter<'a> {
         let in_order = |pair: &[(Range<usize>, Times)]| {
             part.rows.column("time").and_then(longs_of).is_some_and(|at| at[pair[0].0.end - 1] <= at[pair[1].0.start])
         };
-        if self.symbols.is_some() || access == Access::BySymbol && count > SPARSE * syms.domain().len() {
+        // Each symbol's run costs something to find, and much more if it must be searched for.
+        let least_run = if count == part.len() { SPARSE } else { SPARSE * SPARSE };
+        if self.symbols.is_some() || access == Access::BySymbol && count > least_run * syms.domain().len() {
             let times = Times {
                 meet_constraints: is_whole && spans.iter().all(|span| span.1.meet_constraints),
                 are_sorted: access != Access::Logged
@@ -130,7 +134,12 @@ impl<'a> Filter<'a> {
             let runs = part.index.by_symbol.runs(syms, hull, self.symbols.as_deref());
             let found: usize = runs.iter().map(|run| run.places.len()).sum();
             let blocks = if access != Access::Logged || runs.len() <= 1 {
-                Some(in_blocks(runs, block_rows))
+                // Blocks are only there to keep columns in the cache.
+                let is_free = !reads_columns
+                    && self.others.is_empty()
+                    && times.meet_constraints
+                    && part.index.is_rising(&part.arrivals);
+                Some(in_blocks(runs, if is_free { usize::MAX } else { block_rows }))
             } else if found < count / SPARSE {
                 reserve(found, 2 * size_of::<u32>())?;
                 let mut rows = Selection::Runs(runs).numbers(part).into_owned();

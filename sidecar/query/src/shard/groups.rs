@@ -18,6 +18,8 @@ use crate::fold::Ids;
 use crate::piece::{sym_of, symbols_of};
 
 const UNSEEN: u32 = u32::MAX;
+/// A key of one byte indexes a table while it splits no more groups than this.
+const MAX_DENSE_PARENTS: usize = 8192;
 
 pub(super) struct Grouper {
     levels: Vec<Level>,
@@ -36,7 +38,7 @@ struct Level {
     count: u32,
     /// Where in the block the groups that it opened start.
     opened: Vec<u32>,
-    /// By code, for a first level whose key is a small number.
+    /// By the group so far and the key, where that is a small number.
     dense: Vec<u32>,
     /// For each group so far, the key of its last row and where that went. Bars seldom change from row to row.
     recent: Vec<(i64, u32)>,
@@ -55,9 +57,11 @@ impl Grouper {
             (Value::symbol("sym"), Vec::from_iter(keys.iter().filter(|key| !mentions_only(key, "date"))));
         let is_symbols =
             |key: &Value| key.as_symbol().and_then(|name| part.rows.column(name)).and_then(symbols_of).is_some();
-        keys.sort_by_key(|&key| (*key != sym, !is_symbols(key)));
+        let bars = |key: &Value| part.rows.column("time").and_then(|times| bar_width(key, times));
+        // Keys that come in runs go first, and then those that can index a table.
+        keys.sort_by_key(|&key| (*key != sym, !is_symbols(key), bars(key).is_none()));
         let level = |tree: &Value| {
-            let key = match part.rows.column("time").and_then(|times| bar_width(tree, times)) {
+            let key = match bars(tree) {
                 Some(width) => Key::Bars(width),
                 None => Key::Computed(prepare(tree, part)?, *tree == sym, None),
             };
@@ -115,11 +119,11 @@ impl Grouper {
                                 codes = symbols.iter().map(|name| domain.intern(name)).collect();
                             }
                             match (depth, domain.len()) {
-                                (0, span) => level.by_codes(ids, &codes, span),
+                                (0, span) => level.by_codes(ids, &codes, 1, span),
                                 _ => level.split(ids, codes.iter().map(|&code| code.into())),
                             }
                         }
-                        Data::U8(bytes) if depth == 0 => level.by_codes(ids, bytes, 256),
+                        Data::U8(bytes) if parents <= MAX_DENSE_PARENTS => level.by_codes(ids, bytes, parents, 256),
                         _ => with_storage!(
                             vector.kind(),
                             T => level.split(ids, Items::<T>::of(&keys)?.as_slice().iter().map(|key| key.ordinal())),
@@ -149,11 +153,17 @@ impl Level {
         self.dense[code as usize]
     }
 
-    fn by_codes<T: Copy + Into<u32>>(&mut self, ids: &mut [u32], codes: &[T], span: usize) {
-        self.dense.resize(span, UNSEEN);
+    fn by_codes<T: Copy + Into<u32>>(&mut self, ids: &mut [u32], codes: &[T], parents: usize, span: usize) {
+        self.dense.resize(parents * span, UNSEEN);
+        let mut dense = std::mem::take(&mut self.dense);
         for (position, (id, &code)) in ids.iter_mut().zip(codes).enumerate() {
-            *id = self.by_code(code.into(), position);
+            let slot = &mut dense[*id as usize * span + code.into() as usize];
+            if *slot == UNSEEN {
+                *slot = self.open(position);
+            }
+            *id = *slot;
         }
+        self.dense = dense;
     }
 
     #[inline]

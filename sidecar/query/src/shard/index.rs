@@ -44,7 +44,7 @@ impl Index {
             let known = zones.last().map_or(0, |last| (zones.len() - 1) * self.chunk_rows + last.rows);
             if known >= times.len() {
                 return zones[..times.len().div_ceil(self.chunk_rows)].to_vec();
-            } else if known % self.chunk_rows == 0 {
+            } else if known.is_multiple_of(self.chunk_rows) {
                 zones.push(Zone { rows: 0, earliest: i64::MAX, latest: i64::MIN, is_sorted: true });
             }
             let chunk = known / self.chunk_rows;

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tickstack_kdb::{Buffer, Date, Kind, Symbol, Table, Value};
+use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Budget, Error, Evaluator, NoHost, Result, Session};
 
 pub use self::by_symbol::Room;
@@ -62,14 +63,23 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn answer(&self, request: &Value, budget: &Budget) -> Result<Value> {
-        Session::default().with_evaluator(&NoHost, budget.clone(), |evaluator| match Request::from_value(request)? {
-            Request::Dates => {
-                let parts = self.tables.iter().flat_map(|(_, parts)| parts);
-                Ok(Value::vector(Kind::Date, parts.map(|part| part.date.0).collect::<Vec<_>>()))
+    /// `open` is the stack's open date, which this shard may not have reached.
+    pub fn answer(&self, request: &Value, open: Date, budget: &Budget) -> Result<Value> {
+        Session::default().with_evaluator(&NoHost, budget.clone(), |evaluator| {
+            match Request::from_value(request, open)? {
+                Request::Dates => {
+                    let parts = self.tables.iter().flat_map(|(_, parts)| parts);
+                    Ok(Value::vector(Kind::Date, parts.map(|part| part.date.0).collect::<Vec<_>>()))
+                }
+                Request::Count(table) => {
+                    Ok(Value::long(self.parts(&table)?.iter().map(|part| part.len() as i64).sum()))
+                }
+                Request::Scan(scan) => {
+                    let answer = run(evaluator, &scan, self.parts(&scan.table)?)?.to_value();
+                    // Whole columns are shared until now, but a message copies them.
+                    reserve(size_in_bytes(&answer), 1).map(|()| answer)
+                }
             }
-            Request::Count(table) => Ok(Value::long(self.parts(&table)?.iter().map(|part| part.len() as i64).sum())),
-            Request::Scan(scan) => Ok(run(evaluator, &scan, self.parts(&scan.table)?)?.to_value()),
         })
     }
 
@@ -87,12 +97,22 @@ fn run(evaluator: &mut Evaluator, scan: &Scan, parts: &[Part]) -> Result<Answer>
         Work::PerSymbol(query) if per_symbol::is_by_sym_alone(query)? => Access::BySymbol,
         _ => Access::Logged,
     };
+    let reads_columns = match &scan.work {
+        Work::Summary { keys, folds, first, last } => {
+            let is_by_sym = keys.contains(&Value::symbol("sym"));
+            keys.len() > usize::from(is_by_sym)
+                || folds.iter().any(|(_, args)| !args.is_empty())
+                || (*first || *last) && !is_by_sym
+        }
+        Work::Rows | Work::Limit(_) => false,
+        _ => true,
+    };
     let mut filters = Vec::new();
     for part in parts.iter().filter(|part| part.len() > 0) {
         u32::try_from(part.len())
             .map_err(|_| Error::new("limit", "a shard has too many rows of one date; add shards"))?;
         let symbols = if let Work::AsOf(moments) = &scan.work { Some(as_of::symbols(part, moments)?) } else { None };
-        filters.extend(Filter::new(evaluator, part, &scan.constraints, symbols, access)?);
+        filters.extend(Filter::new(evaluator, part, &scan.constraints, symbols, access, reads_columns)?);
     }
     let of_pieces = |pieces| vec![Item { tables: Vec::new(), pieces }];
     let items = match &scan.work {
@@ -102,7 +122,7 @@ fn run(evaluator: &mut Evaluator, scan: &Scan, parts: &[Part]) -> Result<Answer>
         Work::PerSymbol(query) => per_symbol::answer(evaluator, scan, &filters, query)?,
         Work::Summary { keys, folds, first, last } => {
             let summary = Summary { keys, folds, first: *first, last: *last };
-            let items = each_share(evaluator, &filters, summary.reads_columns(), |evaluator, filter, share| {
+            let items = each_share(evaluator, &filters, reads_columns, |evaluator, filter, share| {
                 summary.of(evaluator, scan, filter, share)
             })?;
             items.into_iter().flatten().flatten().collect()

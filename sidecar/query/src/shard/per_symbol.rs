@@ -21,6 +21,8 @@ use crate::gather::gather;
 use crate::piece::{Piece, longs_of, malformed, sym_of};
 use crate::request::{Item, Scan};
 
+/// A thread is worth starting for this many chunks' worth of rows.
+const CHUNKS_PER_THREAD: usize = 4;
 /// Carries arrival numbers through a query. No column can have this name.
 const ARRIVAL: &str = "#arrival";
 
@@ -36,7 +38,7 @@ pub(super) fn answer(evaluator: &mut Evaluator, scan: &Scan, filters: &[Filter],
     {
         let rows: usize = runs.iter().map(|run| run.places.len()).sum();
         filter.rows_read.store(rows, Ordering::Relaxed);
-        let (share_rows, mut seen) = (rows.div_ceil(filter.shares(*CORES).count()), 0);
+        let (share_rows, mut seen) = (rows.div_ceil(*CORES).max(CHUNKS_PER_THREAD * filter.part.index.chunk_rows), 0);
         let shares = runs.chunk_by(|run, _| {
             seen += run.places.len();
             let has_room = seen < share_rows;

@@ -3,9 +3,9 @@
 use tickstack_kdb::Value;
 use tickstack_q::budget::reserve;
 use tickstack_q::kernel::num::{Items, Num, kind_of};
-use tickstack_q::{Evaluator, Result, fail, with_storage};
+use tickstack_q::{Evaluator, Expression, Result, fail, with_storage};
 
-use super::block::prepare;
+use super::block::{Block, prepare};
 use super::each_share;
 use super::filter::{Candidates, Filter};
 use super::order::Order;
@@ -86,32 +86,37 @@ pub(super) fn top(
     key: &Value,
     highest: bool,
 ) -> Result<Vec<Piece>> {
-    let (count, flip) = (count.max(1) as usize, if highest { -1 } else { 0 });
-    let best = |evaluator: &mut Evaluator, filter: &Filter, share: &[Candidates]| {
-        let key = prepare(key, filter.part)?;
-        let (mut kept, mut worst, mut room) = (Vec::<(i64, u32)>::new(), i64::MAX, count);
-        let trim = |kept: &mut Vec<(i64, u32)>, worst: &mut i64| {
+    /// Ranks rise as keys get worse.
+    fn rank<T: Num>(key: T, highest: bool) -> i64 {
+        if highest { !key.ordinal() } else { key.ordinal() }
+    }
+    fn best<T: Num>(
+        evaluator: &mut Evaluator,
+        (filter, share): (&Filter, &[Candidates]),
+        (count, key, highest): (usize, &Expression, bool),
+    ) -> Result<Selection> {
+        let (mut kept, mut worst, mut room) = (Vec::<(T, u32)>::new(), None, count);
+        let trim = |kept: &mut Vec<(T, u32)>, worst: &mut Option<T>| {
             if kept.len() > count {
-                *worst = kept.clone().select_nth_unstable(count - 1).1.0;
-                kept.retain(|&(rank, _)| rank <= *worst);
+                let (last, _) = *kept.clone().select_nth_unstable_by_key(count - 1, |&(key, _)| rank(key, highest)).1;
+                kept.retain(|&(key, _)| rank(key, highest) <= rank(last, highest));
+                *worst = Some(last);
             }
             reserve(kept.len(), 64)
         };
         filter.scan(evaluator, share, |evaluator, block| {
-            let keys = evaluator.evaluate(&key, block)?;
-            let (mut ranks, mut rows) = (Vec::new(), Vec::new());
-            with_storage!(
-                kind_of(&keys)?,
-                T => for (position, key) in (0..).zip(Items::<T>::of(&keys)?.as_slice()) {
-                    if key.ordinal() ^ flip <= worst {
-                        ranks.push(key.ordinal() ^ flip);
-                        rows.push(position);
-                    }
-                },
-                _ => return fail("type"),
-            );
+            let keys = evaluator.evaluate(key, block)?;
+            let keys = Items::<T>::of(&keys)?;
+            // A null float is neither above nor below, and is left for `trim`.
+            let flags = match (worst, highest) {
+                (Some(worst), true) => keys.map(move |key| 1 - u8::from(key < worst))?,
+                (Some(worst), false) => keys.map(move |key| 1 - u8::from(key > worst))?,
+                (None, _) => keys.map(|_| 1)?,
+            };
+            let (mut rows, keys): (Vec<u32>, Vec<T>) =
+                memchr::memchr_iter(1, flags.as_slice()).map(|at| (at as u32, keys.as_slice()[at])).unzip();
             block.locate(&mut rows);
-            kept.extend(ranks.into_iter().zip(rows));
+            kept.extend(keys.into_iter().zip(rows));
             if kept.len() / 2 > room {
                 trim(&mut kept, &mut worst)?;
                 room = kept.len();
@@ -120,6 +125,14 @@ pub(super) fn top(
         })?;
         trim(&mut kept, &mut worst)?;
         Ok(Selection::Listed(kept.iter().map(|&(_, row)| row).collect()))
-    };
-    pieces(scan, filters, each_share(evaluator, filters, true, best)?, i64::MAX)
+    }
+    let shares = each_share(evaluator, filters, true, |evaluator, filter, share| {
+        let (key, one_row) = (prepare(key, filter.part)?, Selection::Span(0..1));
+        with_storage!(
+            kind_of(&evaluator.evaluate(&key, &Block::new(filter.part, &one_row))?)?,
+            T => best::<T>(evaluator, (filter, share), (count.max(1) as usize, &key, highest)),
+            _ => fail("type"),
+        )
+    })?;
+    pieces(scan, filters, shares, i64::MAX)
 }

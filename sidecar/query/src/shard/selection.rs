@@ -58,7 +58,7 @@ impl Selection {
                         start += runs[run].places.len();
                         run += 1;
                     }
-                    *position = lists.rows(&runs[run])[*position as usize - start];
+                    *position = lists.row(&runs[run], *position as usize - start);
                 }
             }
         }

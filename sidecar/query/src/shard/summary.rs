@@ -27,10 +27,6 @@ fn evaluate_all(evaluator: &mut Evaluator, expressions: &[Expression], block: &B
 }
 
 impl Summary<'_> {
-    pub fn reads_columns(&self) -> bool {
-        self.keys.iter().any(|key| *key != Value::symbol("sym")) || self.folds.iter().any(|(_, args)| !args.is_empty())
-    }
-
     /// `None` if no row of the share meets the constraints.
     pub fn of(
         &self,

@@ -62,6 +62,7 @@ fn a_distributed_answer_equals_the_single_table_one() {
                 _ = run(&prelude, &Stack::new(&market, &earlier), &query);
             }
             let stack = Stack::new(&market, &shards);
+            assert_eq!(stack.steps().rows(), 0);
             let (expected, found) = (run(&single, &NoHost, &query), run(&prelude, &stack, &query));
             let agree = match (&expected, &found) {
                 (Ok(expected), Ok(found)) => same(expected, found),

@@ -55,7 +55,7 @@ impl Shards for Stack<'_> {
     fn ask(&self, request: &Value) -> Result<Vec<Value>> {
         let (request, budget) = (encode(request), Budget::start(&Limits::default(), &Cancel::default()));
         let answer = |shard: &Shard| {
-            let answer = encode(&shard.answer(&decode(&request).unwrap(), &budget)?);
+            let answer = encode(&shard.answer(&decode(&request).unwrap(), self.market.open, &budget)?);
             self.answered_bytes.set(self.answered_bytes.get() + answer.len());
             Ok(decode(&answer).unwrap())
         };
