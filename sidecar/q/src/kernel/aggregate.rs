@@ -166,7 +166,7 @@ pub fn med(x: &Value) -> Result<Value> {
                 return Ok(float(f64::NAN));
             }
             let (below, &mut upper, _) = items.select_nth_unstable(count / 2);
-            let lower = below.iter().copied().max().filter(|_| count % 2 == 0);
+            let lower = below.iter().copied().max().filter(|_| count.is_multiple_of(2));
             Ok(float(mean(&[lower.unwrap_or(upper), upper].map(item))))
         }
         _ => avg(&list::pick(&sort::sort(x, false)?, &middles(x.count()))?),

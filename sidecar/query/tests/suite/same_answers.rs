@@ -36,6 +36,14 @@ fn same(x: &Value, y: &Value) -> bool {
         }
 }
 
+fn agree(expected: &Result<Value>, found: &Result<Value>) -> bool {
+    match (expected, found) {
+        (Ok(expected), Ok(found)) => same(expected, found),
+        (Err(expected), Err(found)) => expected.word() == found.word(),
+        _ => false,
+    }
+}
+
 fn shown(result: &Result<Value>) -> String {
     result.as_ref().map_or_else(|error| format!("'{error}"), display::line)
 }
@@ -64,12 +72,7 @@ fn a_distributed_answer_equals_the_single_table_one() {
             let stack = Stack::new(&market, &shards);
             assert_eq!(stack.steps().rows(), 0);
             let (expected, found) = (run(&single, &NoHost, &query), run(&prelude, &stack, &query));
-            let agree = match (&expected, &found) {
-                (Ok(expected), Ok(found)) => same(expected, found),
-                (Err(expected), Err(found)) => expected.word() == found.word(),
-                _ => false,
-            };
-            if !agree {
+            if !agree(&expected, &found) {
                 let (expected, found, shape) = (shown(&expected), shown(&found), market.shape);
                 failures.push(format!("SEED={seed} {shape:?}\n{query}\n one: {expected:.400}\n all: {found:.400}\n"));
             }
@@ -92,5 +95,27 @@ fn a_distributed_answer_equals_the_single_table_one() {
         assert!(answered > asked * 8 / 10, "only {answered} of {asked} queries gave an answer");
         assert!(split > answered * 35 / 100, "only {split} of {answered} answers came from more than gathered rows");
         assert!(works.len() == 6 && works.values().all(|&count| count > asked / 100), "some work is rare: {works:?}");
+    }
+}
+
+#[test]
+fn snapshots_of_any_age_can_share_an_index_at_once() {
+    let prelude = session_with(queries::PRELUDE);
+    for seed in 0..8 {
+        let shape = Shape { rows: 400, chunk_rows: 16, ..Shape::random(&mut Rng::with_seed(seed)) };
+        let market = || Market::new(shape, &mut Rng::with_seed(seed));
+        let (shared, prelude) = (&market(), &prelude);
+        let check = |rows: usize| {
+            let (alone, mut rng) = (market(), Rng::with_seed(seed + rows as u64));
+            let (own_shards, shared_shards) = (alone.shards(rows), shared.shards(rows));
+            for query in (0..25).map(|_| queries::random(&mut rng)) {
+                let expected = run(prelude, &Stack::new(&alone, &own_shards), &query);
+                let found = run(prelude, &Stack::new(shared, &shared_shards), &query);
+                assert!(agree(&expected, &found), "seed {seed}, {rows} rows: {query}");
+            }
+        };
+        std::thread::scope(|scope| {
+            [400, 90, 205, 333].into_iter().for_each(|rows| _ = scope.spawn(move || check(rows)))
+        });
     }
 }
