@@ -19,15 +19,20 @@ from bench.common import BenchError, Settings, expect, print_table, verdict
 from bench.questions import Question
 
 TARGET = 2
-# Each peer holds the day in both orders, and a query's time is the better of the two.
+# Each peer holds the day in both orders.
 LAYOUTS = [["sym", "time"], ["time"]]
 # A peer's first run is its only one if it is over a tenth of a second, and this many times the best first run.
 HOPELESS = 3
+# A quick query is repeated for at least this long, since a few runs of a fraction of a millisecond say little.
+LEAST_SECONDS = 0.05
 
 
 class Timing(NamedTuple):
+    rows: int
     first: float
-    median: float
+    ours: float
+    peers: dict[str, list[float]]
+    """For each peer, its time on each layout."""
 
 
 class Gateway:
@@ -61,23 +66,35 @@ def run(settings: Settings) -> None:
         expect("count quote", stack.ask(link, "count quote").aJ(), settings.quotes)
         frames = [laid_out(market, layout) for layout in LAYOUTS]
         databases = [database(market, layout) for layout in frames]
-        gateway, rows, leads = Gateway(link), [], []
+        gateway, timings = Gateway(link), {}
         for question in questions.suite(market.busiest_first):
             print(f"queries: {question.name}", file=sys.stderr)
-            count, ours, duck, polars = compare(question, gateway, databases, frames, settings.repeats)
-            leads.append(min(duck, polars) / ours.median)
-            times = [f"{seconds * 1000:.2f}" for seconds in (ours.first, ours.median, duck, polars)]
-            rows.append([question.name, f"{count:,}", *times, f"{leads[-1]:.2f}x"])
+            timings[question.name] = compare(question, gateway, databases, frames, settings.repeats)
+    report(settings, timings)
+
+
+def report(settings: Settings, timings: dict[str, Timing]) -> None:
+    def best_layout(peer: str) -> int:
+        return min(range(len(LAYOUTS)), key=lambda at: geometric_mean(t.peers[peer][at] for t in timings.values()))
+
+    best = {peer: best_layout(peer) for peer in ("DuckDB", "Polars")}
+    rows, leads, strict_leads = [], [], []
+    for name, timing in timings.items():
+        theirs = [timing.peers[peer][layout] for peer, layout in best.items()]
+        leads.append(min(theirs) / timing.ours)
+        strict_leads.append(min(map(min, timing.peers.values())) / timing.ours)
+        times = [f"{seconds * 1000:.2f}" for seconds in (timing.first, timing.ours, *theirs)]
+        rows.append([name, f"{timing.rows:,}", *times, f"{leads[-1]:.2f}x"])
     print_table(
         f"Queries on {settings.quotes:,} quotes and {settings.quotes // 10:,} trades, in milliseconds: "
-        f"the median of {settings.repeats} runs",
+        f"the median of at least {settings.repeats} runs",
         ["Query", "Rows", "First run", "TickStack", f"DuckDB {duckdb.__version__}", f"Polars {pl.__version__}", "Lead"],
         rows,
     )
     lead = geometric_mean(leads)
-    print(
-        f"\nGeometric mean of the lead over the faster peer: {lead:.2f}x; target {TARGET}x: {verdict(lead >= TARGET)}"
-    )
+    print("\nBest layouts:", "; ".join(f"{peer} by {', '.join(LAYOUTS[at])}" for peer, at in best.items()))
+    print(f"Geometric mean of the lead over the faster peer: {lead:.2f}x; target {TARGET}x: {verdict(lead >= TARGET)}")
+    print(f"The same if each peer may change its layout for each query: {geometric_mean(strict_leads):.2f}x")
 
 
 def laid_out(market: day.Day, order: list[str]) -> dict[str, pl.DataFrame]:
@@ -101,12 +118,11 @@ def compare(
     databases: list[duckdb.DuckDBPyConnection],
     frames: list[dict[str, pl.DataFrame]],
     repeats: int,
-) -> tuple[int, Timing, float, float]:
-    """The rows in the answer, our times, and the best medians of DuckDB and of Polars."""
+) -> Timing:
     ask = partial(gateway.ask, b9(cv(question.q), MessageType.SYNC))
     first, reply = timed(ask)
     answer = canonical(day.Reply(bytes(reply)).columns())
-    ours = Timing(first, median(timed(ask)[0] for _ in range(repeats)))
+    ours = usual(ask, repeats)
 
     def in_duckdb(connection: duckdb.DuckDBPyConnection) -> Any:
         return connection.sql(question.sql).to_arrow_table()
@@ -114,19 +130,27 @@ def compare(
     def in_polars(tables: dict[str, pl.DataFrame], engine: Any) -> pl.DataFrame:
         return question.polars(tables["trade"].lazy(), tables["quote"].lazy()).collect(engine=engine)
 
-    peers: list[tuple[str, Callable[[], Any]]] = [("DuckDB", partial(in_duckdb, each)) for each in databases]
-    peers += [("Polars", partial(in_polars, each, engine)) for each in frames for engine in ("in-memory", "streaming")]
+    runs: list[tuple[str, int, Callable[[], Any]]] = []
+    for layout, (connection, tables) in enumerate(zip(databases, frames, strict=True)):
+        runs.append(("DuckDB", layout, partial(in_duckdb, connection)))
+        runs += [("Polars", layout, partial(in_polars, tables, engine)) for engine in ("in-memory", "streaming")]
     firsts = []
-    for peer, work in peers:
+    for peer, _, work in runs:
         seconds, result = timed(work)
         check(f"{question.name}: {peer}", answer, canonical(pl.DataFrame(result).get_columns()))
         firsts.append(seconds)
-    best = {"DuckDB": float("inf"), "Polars": float("inf")}
-    for (peer, work), seconds in zip(peers, firsts, strict=True):
-        if seconds < max(0.1, HOPELESS * min(firsts)):
-            seconds = median(timed(work)[0] for _ in range(repeats))
-        best[peer] = min(best[peer], seconds)
-    return answer.height, ours, best["DuckDB"], best["Polars"]
+    peers = {peer: [float("inf")] * len(LAYOUTS) for peer, _, _ in runs}
+    for (peer, layout, work), seconds in zip(runs, firsts, strict=True):
+        is_hopeless = seconds > max(0.1, HOPELESS * min(firsts))
+        peers[peer][layout] = min(peers[peer][layout], seconds if is_hopeless else usual(work, repeats))
+    return Timing(answer.height, first, ours, peers)
+
+
+def usual(work: Callable[[], Any], repeats: int) -> float:
+    times: list[float] = []
+    while len(times) < repeats or sum(times) < LEAST_SECONDS:
+        times.append(timed(work)[0])
+    return median(times)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
