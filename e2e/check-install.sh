@@ -9,7 +9,8 @@ trap 'rm -rf "$scratch"' EXIT
 check() {
   local root=$scratch/$1
   shift
-  # A debug build in the usual folder shares the tests' compiled dependencies.
+  # A debug build in the usual folder shares the tests' compiled dependencies. It also takes target/debug/tickstack
+  # away, until the next build.
   cargo install --quiet --locked --debug --target-dir target --root "$root" "$@"
   (cd "$scratch" && "$root/bin/tickstack" demo --once) | tee "$scratch/answer"
   grep -q AAPL "$scratch/answer"
