@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, put_frame, put_table_header};
+use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, put_frame, put_name, put_table_header};
 use tickstack_kdb::log::side::Record;
 use tickstack_kdb::log::{Update, put_update_header};
 use tickstack_kdb::{Attribute, Symbol, Value};
@@ -12,7 +12,6 @@ use tickstack_store::Chunk;
 use crate::Schema;
 use crate::cells::Cells;
 use crate::schema::SYM;
-use crate::wire::put_name;
 
 const COLUMN_HEADER_BYTES: usize = 6;
 

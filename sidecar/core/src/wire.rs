@@ -2,7 +2,7 @@
 //! socket to log to socket without being decoded.
 
 use foldhash::HashMap;
-use tickstack_kdb::ipc::{DecodeError, HEADER_BYTES, MessageKind, Reader, Shape, put_frame, put_list_header};
+use tickstack_kdb::ipc::{DecodeError, HEADER_BYTES, MessageKind, Reader, Shape, put_frame, put_list_header, put_name};
 use tickstack_kdb::log::side::{Claim, Label, Origin};
 use tickstack_kdb::{Date, Kind, Symbol};
 use tickstack_store::{Chunk, Position};
@@ -28,11 +28,6 @@ pub(crate) fn put_marks(out: &mut Vec<u8>, marks: &Marks) {
 
 pub(crate) fn read_marks(reader: &mut Reader) -> Result<Marks, DecodeError> {
     (0..reader.fixed::<u32>()?).map(|_| Ok((Symbol::new(reader.name()?), reader.fixed()?))).collect()
-}
-
-pub(crate) fn put_name(out: &mut Vec<u8>, name: &[u8]) {
-    out.extend_from_slice(name);
-    out.push(0);
 }
 
 /// Appends what `contents` writes, after its length.

@@ -126,11 +126,6 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Whether nothing has failed since this was made.
-    pub fn is_fresh(&self) -> bool {
-        self.failures == 0
-    }
-
     pub async fn wait(&mut self) {
         tokio::time::sleep(Duration::from_millis(10 << self.failures.min(5))).await;
         self.failures = self.failures.saturating_add(1);

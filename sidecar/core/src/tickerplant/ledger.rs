@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 
 use tickstack_kdb::Symbol;
-use tickstack_kdb::ipc::{DecodeError, Reader};
+use tickstack_kdb::ipc::{DecodeError, Reader, put_name};
 use tickstack_kdb::log::Update;
 use tickstack_kdb::log::side::{Claim, Label, Origin, Record};
 
-use crate::wire::{Marks, put_marks, put_name, read_marks};
+use crate::wire::{Marks, put_marks, read_marks};
 use crate::{Offset, Position, Runs};
 
 /// Each start of a router is a sender. Beyond these, the one that has been silent longest is forgotten.

@@ -59,7 +59,9 @@ fn put_header(out: &mut Vec<u8>, code: u8, attribute: Attribute, count: usize) {
     out.extend_from_slice(&[code, attribute as u8, a, b, c, d]);
 }
 
-fn put_name(out: &mut Vec<u8>, name: &[u8]) {
+/// Text and the NUL that ends it, as [`super::Reader::name`] reads.
+#[inline]
+pub fn put_name(out: &mut Vec<u8>, name: &[u8]) {
     out.extend_from_slice(name);
     out.push(0);
 }

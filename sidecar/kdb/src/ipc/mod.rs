@@ -12,7 +12,7 @@ mod reader;
 pub use client::{Client, ClientError};
 pub use compress::{compress, decompress};
 pub use decode::decode;
-pub use encode::{encode, encode_into, put_list_header, put_symbol, put_table_header};
+pub use encode::{encode, encode_into, put_list_header, put_name, put_symbol, put_table_header};
 pub use frame::{
     FrameError, HEADER_BYTES, Header, MAX_FRAME_BYTES, MessageKind, compress_like_kdb, put_error, put_frame,
     put_message,

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::ipc::{DecodeError, Reader};
+use crate::ipc::{DecodeError, Reader, put_name};
 
 /// Added to a log's name to give its side file's.
 pub const SUFFIX: &str = ".side";
@@ -155,8 +155,7 @@ impl Origin {
 
 impl<'a> Claim<'a> {
     pub fn put(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.producer);
-        out.push(0);
+        put_name(out, self.producer);
         out.extend_from_slice(&self.token.to_le_bytes());
     }
 
