@@ -61,6 +61,12 @@ impl Runs {
         kept.then(|| offset.position.min(cut))
     }
 
+    /// How much of the log before `offset` still stands.
+    pub fn resume_point(&self, offset: Offset) -> Position {
+        let cut = self.0.iter().find(|start| start.run > offset.run);
+        cut.map_or(offset.position, |cut| cut.position.min(offset.position))
+    }
+
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&(self.0.len() as u32).to_le_bytes());
         self.0.iter().for_each(|start| start.put(out));
@@ -88,5 +94,14 @@ mod tests {
         assert_eq!(runs.carry_over(at(5, 11, 1100)), Some(at(9, 11, 1100).position));
         assert_eq!(runs.carry_over(at(9, 99, 9900)), Some(at(9, 99, 9900).position));
         assert_eq!(runs.carry_over(at(2, 0, 24)), None);
+    }
+
+    #[test]
+    fn the_log_before_an_offset_stands_as_far_as_the_next_run_began() {
+        let runs = Runs(vec![at(1, 0, 24), at(5, 10, 1000), at(9, 30, 3000)]);
+        assert_eq!(runs.resume_point(at(1, 9, 900)), at(9, 9, 900).position);
+        assert_eq!(runs.resume_point(at(1, 40, 4000)), at(9, 10, 1000).position);
+        assert_eq!(runs.resume_point(at(7, 40, 4000)), at(9, 30, 3000).position);
+        assert_eq!(runs.resume_point(at(9, 40, 4000)), at(9, 40, 4000).position);
     }
 }

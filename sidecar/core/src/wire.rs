@@ -71,6 +71,10 @@ pub enum Request<'a> {
     Write,
     /// To a tickerplant: stream [`Event`]s from an offset, or from the first log. With a filter, as subscribers' frames.
     Follow { from: Option<Offset>, filter: Option<Filter> },
+    /// To a tickerplant: stream [`Event`]s from as much of the log before `from` as still stands.
+    Resume { from: Option<Offset>, synced_only: bool },
+    /// To an hdb: answer with its [`History`].
+    History,
     /// To an rdb: answer a serialised part of a query from the rows before `end`. An empty one asks only
     /// whether it could.
     Query { end: Offset, query: &'a [u8] },
@@ -87,6 +91,11 @@ impl<'a> Request<'a> {
                 from.iter().for_each(|from| from.put(out));
                 filter.iter().for_each(|filter| filter.put(out));
             }
+            Request::Resume { from, synced_only } => {
+                out.extend_from_slice(&[VERSION, 5, from.is_some().into(), (*synced_only).into()]);
+                from.iter().for_each(|from| from.put(out));
+            }
+            Request::History => out.extend_from_slice(&[VERSION, 6]),
             Request::Query { end, query } => {
                 out.extend_from_slice(&[VERSION, 4]);
                 end.put(out);
@@ -106,6 +115,12 @@ impl<'a> Request<'a> {
                 let from = (from == 1).then(|| Offset::read(&mut reader)).transpose()?;
                 Request::Follow { from, filter: (filter == 1).then(|| Filter::read(&mut reader)).transpose()? }
             }
+            [VERSION, 5] => {
+                let [from, synced_only]: [u8; 2] = reader.fixed()?;
+                let from = (from == 1).then(|| Offset::read(&mut reader)).transpose()?;
+                Request::Resume { from, synced_only: synced_only == 1 }
+            }
+            [VERSION, 6] => Request::History,
             [VERSION, 4] => Request::Query { end: Offset::read(&mut reader)?, query: reader.rest() },
             _ => return Err(DecodeError::Malformed("request, perhaps from a newer release")),
         })
@@ -130,6 +145,32 @@ impl End {
     pub fn read(body: &[u8]) -> Result<End, DecodeError> {
         let mut reader = open_packet(body)?;
         Ok(End { offset: Offset::read(&mut reader)?, highest_arrival: reader.fixed()? })
+    }
+}
+
+/// How far a shard's closed dates have reached its hdb.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct History {
+    /// The last closed date that the hdb serves.
+    pub served_through: Option<Date>,
+    /// The last date up to which every partition was readable.
+    pub readable_through: Option<Date>,
+}
+
+impl History {
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_packet(out, MessageKind::Response, |out| {
+            for date in [self.served_through, self.readable_through] {
+                out.push(date.is_some().into());
+                date.iter().for_each(|date| out.extend_from_slice(&date.0.to_le_bytes()));
+            }
+        });
+    }
+
+    pub fn read(body: &[u8]) -> Result<History, DecodeError> {
+        let mut reader = open_packet(body)?;
+        let mut date = || (reader.fixed::<u8>()? == 1).then(|| reader.fixed().map(Date)).transpose();
+        Ok(History { served_through: date()?, readable_through: date()? })
     }
 }
 
@@ -246,7 +287,8 @@ impl Receipt {
 /// A step of a tickerplant's stream to a follower.
 #[derive(Debug)]
 pub enum Event<'a> {
-    /// Opens the stream. `afresh` says that the offset asked for is gone, so `at` is the first log's start.
+    /// Opens the stream. `afresh` says that the offset asked for is gone. `at` is then the first log's start; or,
+    /// after [`Request::Resume`], the nearest place that still stands.
     Start {
         at: Position,
         afresh: bool,

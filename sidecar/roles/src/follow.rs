@@ -29,12 +29,27 @@ impl Stream {
         Stream { steps, task: tokio::spawn(work(sender)) }
     }
 
-    pub fn follow(node: Arc<Node>, shard: u32, mut from: Option<Offset>, filter: Option<Filter>) -> Stream {
+    pub fn follow(node: Arc<Node>, shard: u32, from: Option<Offset>, filter: Option<Filter>) -> Stream {
+        Stream::keep(node, shard, from, move |from| Request::Follow { from, filter: filter.clone() }.frame())
+    }
+
+    /// For a follower that keeps what it has read, and so is never sent back to the first log.
+    pub fn resume(node: Arc<Node>, shard: u32, from: Option<Offset>, synced_only: bool) -> Stream {
+        Stream::keep(node, shard, from, move |from| Request::Resume { from, synced_only }.frame())
+    }
+
+    /// `request` makes the frame that opens a stream at an offset.
+    fn keep(
+        node: Arc<Node>,
+        shard: u32,
+        mut from: Option<Offset>,
+        request: impl Fn(Option<Offset>) -> Vec<u8> + Send + 'static,
+    ) -> Stream {
         Stream::spawn(async move |steps| {
             let mut backoff = Backoff::default();
             loop {
                 let before = from;
-                let Err(error) = relay(&node, shard, &mut from, filter.clone(), &steps).await;
+                let Err(error) = relay(&node, shard, request(before), &mut from, &steps).await;
                 _ = steps.send(Err(format!("the tickerplant of shard {shard}: {error}"))).await;
                 if let PeerError::Signal(_) = error {
                     tokio::time::sleep(RETRY_AFTER_REFUSAL).await;
@@ -56,12 +71,12 @@ impl Drop for Stream {
 async fn relay(
     node: &Node,
     shard: u32,
+    request: Vec<u8>,
     from: &mut Option<Offset>,
-    filter: Option<Filter>,
     steps: &mpsc::Sender<Step>,
 ) -> Result<std::convert::Infallible, PeerError> {
     let mut peer = dial_tickerplant(node, shard).await?;
-    let mut body = peer.call(&Request::Follow { from: *from, filter }.frame()).await?;
+    let mut body = peer.call(&request).await?;
     loop {
         *from = Event::read(&body)?.advance(*from);
         _ = steps.send(Ok(body)).await;

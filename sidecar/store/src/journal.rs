@@ -111,6 +111,12 @@ impl Journal {
         Ok(Position::start_of(dates(&*self.disk, side_name)?.first().copied().unwrap_or(self.day.date)))
     }
 
+    /// `position`; or, if its date has no log, the start of the next that has.
+    pub fn first_kept_from(&self, position: Position) -> Result<Position, StoreError> {
+        let date = dates(&*self.disk, side_name)?.into_iter().find(|&date| date >= position.date);
+        Ok(position.max(Position::start_of(date.unwrap_or(self.day.date))))
+    }
+
     /// Queues a message for the next [`Journal::write_unsynced`].
     pub fn add_message(&mut self, label: Label, message: &[u8]) {
         let position = self.log_size + self.pending.log.len() as u64;

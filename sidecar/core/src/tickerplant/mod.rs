@@ -65,6 +65,11 @@ impl Tickerplant {
         End { offset, highest_arrival: self.ledger.highest_arrival }
     }
 
+    /// The end of what a power loss would keep.
+    pub fn synced(&self) -> Position {
+        self.journal.synced()
+    }
+
     /// Closes the open date if `date` is later. Safe to repeat.
     pub fn advance_to(&mut self, date: Date) -> Result<(), StoreError> {
         if date > self.journal.written().date { self.journal.roll(date, &self.ledger.checkpoint()) } else { Ok(()) }
@@ -158,5 +163,19 @@ impl Tickerplant {
         let start =
             Event::Start { at, afresh: from.is_some() && resumed.is_none(), end, runs: self.ledger.runs.clone() };
         Ok((Cursor::new(self.journal.reader(at), filter), start))
+    }
+
+    /// As [`Tickerplant::follow`], for a follower that keeps what it has read: it goes on from as much of the log
+    /// before `from` as still stands. A date that the follower has left is closed first.
+    pub fn resume(&mut self, from: Option<Offset>) -> Result<(Cursor, Event<'static>), StoreError> {
+        from.map_or(Ok(()), |from| self.advance_to(from.position.date))?;
+        let (end, runs) = (self.journal.written(), self.ledger.runs.clone());
+        let at = match from {
+            Some(from) => self.journal.first_kept_from(runs.resume_point(from).min(end))?,
+            None => self.journal.beginning()?,
+        };
+        // A cut that took only other kinds of record lost no rows.
+        let afresh = from.is_some_and(|from| (from.position.date, from.position.messages) != (at.date, at.messages));
+        Ok((Cursor::new(self.journal.reader(at), None), Event::Start { at, afresh, end, runs }))
     }
 }

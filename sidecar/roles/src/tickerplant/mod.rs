@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus::{Histogram, HistogramOpts, exponential_buckets};
+use tickstack_core::Position;
 use tickstack_core::tickerplant::{Cursor, Tickerplant};
 use tickstack_core::wire::End;
+use tickstack_kdb::Date;
 use tickstack_server::{Client, Node, Progress, Settings, accept};
 use tickstack_store::Directory;
 use tokio::sync::{Notify, watch};
@@ -31,8 +33,7 @@ struct Shared {
     folder: PathBuf,
     core: Mutex<Tickerplant>,
     end: watch::Sender<End>,
-    /// Signalled after each sync.
-    synced: watch::Sender<()>,
+    synced: watch::Sender<Position>,
     /// A client waits for the next sync.
     urgent: Notify,
 }
@@ -92,23 +93,37 @@ async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
     }
     let end = core.end();
     info!("opened the log of {} at message {}", end.offset.position.date, end.offset.position.messages);
-    let (end, synced) = (watch::Sender::new(end), watch::Sender::new(()));
+    let (end, synced) = (watch::Sender::new(end), watch::Sender::new(core.synced()));
     Ok(Shared { desk: Desk::new(node), folder, core: Mutex::new(core), end, synced, urgent: Notify::new() })
 }
 
 impl Shared {
-    /// Tells followers and the sync loop of what has been written.
+    /// Tells followers and the sync loop of what has been written and synced.
     fn announce(&self) {
-        let end = lock(&self.core).end();
+        let (end, synced) = {
+            let core = lock(&self.core);
+            (core.end(), core.synced())
+        };
         let position = end.offset.position;
         self.desk.node.set_progress(Progress { position: Some((position.date, position.messages)), rows: None });
         self.end.send_if_modified(|announced| std::mem::replace(announced, end) != end);
+        self.synced.send_if_modified(|announced| std::mem::replace(announced, synced) != synced);
+    }
+
+    /// Closes the open date if `date` is later.
+    fn advance_to(&self, date: Date) {
+        lock(&self.core).advance_to(date).unwrap_or_else(|error| halt(error));
+        self.announce();
     }
 
     /// Waits for the cursor's next event, and appends its frame to `out`.
-    async fn next_event(&self, mut cursor: Cursor, out: &mut Vec<u8>) -> Result<Cursor> {
+    async fn next_event(&self, mut cursor: Cursor, synced_only: bool, out: &mut Vec<u8>) -> Result<Cursor> {
         let at = cursor.position();
-        let end = self.end.subscribe().wait_for(|end| end.offset.position > at).await?.offset.position;
+        let end = if synced_only {
+            *self.synced.subscribe().wait_for(|&synced| synced > at).await?
+        } else {
+            self.end.subscribe().wait_for(|end| end.offset.position > at).await?.offset.position
+        };
         if end.date == at.date && end.side - at.side <= HOT_BYTES {
             cursor.put_event(out, end)?;
             return Ok(cursor);
@@ -134,7 +149,7 @@ async fn keep_syncing(shared: &Shared) -> Result<()> {
             let through = spawn_blocking(move || job.run().unwrap_or_else(|error| halt(error))).await?;
             lock(&shared.core).finish_sync(through);
         }
-        shared.synced.send_replace(());
+        shared.announce();
         end.changed().await?;
     }
 }
@@ -152,8 +167,7 @@ async fn roll_by_clock(shared: &Shared) {
     loop {
         let now = clock.now();
         let (date, ends_at) = clock.trading_date(now);
-        lock(&shared.core).advance_to(date).unwrap_or_else(|error| halt(error));
-        shared.announce();
+        shared.advance_to(date);
         tokio::time::sleep(Duration::from_nanos(ends_at.saturating_sub(now).clamp(1, LONGEST_SLEEP) as u64)).await;
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use tickstack_core::tickerplant::{Link, TickerplantError};
-use tickstack_core::wire::{Request, Write};
+use tickstack_core::tickerplant::{Cursor, Link, TickerplantError};
+use tickstack_core::wire::{Event, Request, Write};
 use tickstack_core::{Filter, Offset};
 use tickstack_kdb::ipc::put_error;
 use tickstack_server::Client;
@@ -28,7 +28,9 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
         match Request::read(&frame.body?)? {
             Request::End => shared.end.borrow().put_frame(client.outbox.buffer()),
             Request::Write => return take_writes(shared, client).await,
-            Request::Follow { from, filter } => return stream(shared, client, from, filter).await,
+            Request::Follow { from, filter } => return follow(shared, client, from, filter).await,
+            Request::Resume { from, synced_only } => return resume(shared, client, from, synced_only).await,
+            Request::History => bail!("a tickerplant holds no history"),
             Request::Query { .. } => bail!("a tickerplant answers no queries"),
         }
         client.outbox.flush().await?;
@@ -73,15 +75,29 @@ fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<(
     Ok(())
 }
 
-async fn stream(shared: &Shared, client: &mut Client, from: Option<Offset>, filter: Option<Filter>) -> Result<()> {
-    let (mut cursor, start) =
-        lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema.clone())))?;
+async fn follow(shared: &Shared, client: &mut Client, from: Option<Offset>, filter: Option<Filter>) -> Result<()> {
+    let (cursor, start) = lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema.clone())))?;
     start.put_frame(client.outbox.buffer());
+    stream(shared, client, cursor, false).await
+}
+
+async fn resume(shared: &Shared, client: &mut Client, from: Option<Offset>, synced_only: bool) -> Result<()> {
+    // Apart, because a failed roll must stop the process, and a failure to find the place need not.
+    from.iter().for_each(|from| shared.advance_to(from.position.date));
+    let (cursor, mut start) = lock(&shared.core).resume(from)?;
+    if synced_only && let Event::Start { end, .. } = &mut start {
+        *end = *shared.synced.borrow();
+    }
+    start.put_frame(client.outbox.buffer());
+    stream(shared, client, cursor, synced_only).await
+}
+
+async fn stream(shared: &Shared, client: &mut Client, mut cursor: Cursor, synced_only: bool) -> Result<()> {
     loop {
         client.outbox.flush().await?;
         tokio::select! {
             biased;
-            moved = shared.next_event(cursor, client.outbox.buffer()) => cursor = moved?,
+            moved = shared.next_event(cursor, synced_only, client.outbox.buffer()) => cursor = moved?,
             () = client.inbox.closed() => return Ok(()),
         }
     }

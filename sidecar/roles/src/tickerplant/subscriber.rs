@@ -74,7 +74,7 @@ async fn read(shared: &Shared, from: Option<Offset>, filter: Filter, steps: Send
     let (mut cursor, _) = lock(&shared.core).follow(from, Some((filter, shared.desk.schema.clone())))?;
     while let Ok(slot) = steps.reserve().await {
         let mut frame = Vec::new();
-        cursor = shared.next_event(cursor, &mut frame).await?;
+        cursor = shared.next_event(cursor, false, &mut frame).await?;
         slot.send(Ok(Bytes::from(frame).slice(HEADER_BYTES..)));
     }
     Ok(())
