@@ -52,7 +52,7 @@ pub fn add_to(spec: Schema) -> Schema {
     rule("credentials.users.*.name", "!self.contains(':')", "a kdb+ login cannot carry a colon here");
     for role in Role::ALL {
         if !role.is_replicable() {
-            let message = "must be 1: only the router, rdb and gateway can have replicas";
+            let message = "must be 1: only the router, rdb, idb, hdb and gateway can have replicas";
             rule(&format!("roles.{role}.replicas"), "self == 1", message);
         }
         if !role.faces_clients() {

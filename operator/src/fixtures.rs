@@ -48,7 +48,13 @@ pub fn running(stack: &TickStack) -> Observed {
             .map(|one| (names.pod(one.role, one.shard, one.replica), from_value(ready_pod.clone()).unwrap()))
             .collect(),
         reports: processes()
-            .map(|one| Report { name: one.name.clone(), waiting_for: None, config_revision: 1, secrets_revision: 1 })
+            .map(|one| Report {
+                name: one.name.clone(),
+                waiting_for: None,
+                trouble: None,
+                config_revision: 1,
+                secrets_revision: 1,
+            })
             .collect(),
         ..Observed::default()
     }

@@ -17,12 +17,13 @@ pub const ADMIN_USER: &str = "admin";
 pub const ADMIN_KEY: &str = "password";
 
 pub const HTTP_PORT: u16 = 5012;
+pub const TODAY_PORT: u16 = 5013;
 
 /// The port's name and number. Tickerplant and rdb have the numbers that kdb+ tick gives them.
 pub fn port(role: Role) -> (&'static str, u16) {
     match role {
         Role::Router | Role::Tickerplant => ("ipc", 5010),
-        Role::Gateway | Role::Rdb => ("ipc", 5011),
+        Role::Gateway | Role::Rdb | Role::Wdb | Role::Idb | Role::Hdb => ("ipc", 5011),
         Role::Discovery => ("grpc", 5014),
     }
 }
@@ -76,6 +77,12 @@ impl Names {
     /// The name stops at `svc`: a pod's search path supplies the cluster's domain, whatever that is.
     pub fn address(&self, Slot { role, shard, replica }: Slot) -> Address {
         let (pod, service) = (self.pod(role, shard, replica), self.headless_service(role, shard));
-        Address { host: format!("{pod}.{service}.{}.svc", self.namespace), port: port(role).1, http_port: HTTP_PORT }
+        let today_port = (role == Role::Gateway).then_some(TODAY_PORT);
+        Address {
+            host: format!("{pod}.{service}.{}.svc", self.namespace),
+            port: port(role).1,
+            http_port: HTTP_PORT,
+            today_port,
+        }
     }
 }

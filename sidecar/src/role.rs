@@ -14,9 +14,9 @@ pub const LOG_FILTER: &str = "TICKSTACK_LOG";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// router, tickerplant, rdb, gateway or discovery
+    /// router, tickerplant, rdb, wdb, idb, hdb, gateway or discovery
     role: Role,
-    /// The shard of a tickerplant or rdb
+    /// The shard of a tickerplant, rdb, wdb, idb or hdb
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -27,7 +27,7 @@ pub struct Args {
     /// The stack's passwords, from the same source
     #[arg(long, value_name = "FILE")]
     secrets: PathBuf,
-    /// The tickerplant's log folder
+    /// A tickerplant's log folder; for a wdb, idb or hdb, the shard's folder
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// Share standard error with other roles, and exit when standard input closes
@@ -39,6 +39,7 @@ pub fn run(Args { role, shard, replica, config, secrets, data, supervised }: Arg
     ensure!(shard.is_some() || !role.is_sharded(), "each shard has its own {role}: say which with --shard N");
     ensure!(shard.is_none() || role.is_sharded(), "the {role} serves every shard: leave out --shard");
     ensure!(data.is_some() || role != Role::Tickerplant, "the tickerplant needs a folder for its log: add --data DIR");
+    ensure!(data.is_some() || !role.uses_shard_folder(), "the {role} needs its shard's folder: add --data DIR");
 
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var(LOG_FILTER);
     let log = tracing_subscriber::fmt()

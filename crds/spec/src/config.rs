@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Durability, EndOfDay, Permission, Queries, Role, ShardMap, Table, Timestamps};
+use crate::{
+    Compression, DEFAULT_LOG_RETENTION_DAYS, Durability, EndOfDay, Permission, Queries, Role, Rollout, ShardMap, Table,
+    Timestamps, Writedown,
+};
 
 /// The user that roles log in to each other as. No manifest may define it.
 pub const INTERNAL_USER: &str = "tickstack-internal";
@@ -21,10 +24,13 @@ pub struct StackConfig {
     /// Rises whenever anything else here changes.
     pub revision: u64,
     pub stack: String,
+    /// Every table and column, of which a role uses [`StackConfig::tables_for`]. A table keeps its place for good.
     pub tables: Vec<Table>,
+    #[serde(default, skip_serializing_if = "Rollout::is_complete")]
+    pub rollout: Rollout,
     /// The shards that gateways and subscriptions read. A new one counts only once its processes are ready.
     pub shards: u32,
-    /// Whether those shards have all been seen with logs, so that one found without must have lost them.
+    /// Whether those shards have all been seen with logs and data folders, so that one found without has lost them.
     #[serde(default)]
     pub established: bool,
     /// Where routers send new rows. It names a new shard only after every reader knows of it.
@@ -34,12 +40,31 @@ pub struct StackConfig {
     pub end_of_day: EndOfDay,
     #[serde(default)]
     pub queries: Queries,
+    #[serde(default)]
+    pub writedown: Writedown,
+    #[serde(default)]
+    pub compression: Compression,
+    #[serde(default = "default_log_retention_days")]
+    pub log_retention_days: u32,
+    /// `None` keeps history for ever.
+    pub history_retention_days: Option<u32>,
     /// Added to the machine's clock to give the stack's.
     #[serde(default)]
     pub clock_offset_nanos: i64,
     /// The address that every process binds its ports on.
     pub listen: std::net::IpAddr,
     pub processes: Vec<Process>,
+}
+
+fn default_log_retention_days() -> u32 {
+    DEFAULT_LOG_RETENTION_DAYS
+}
+
+impl StackConfig {
+    /// The tables and columns that `role` may use now. It is always the start of `tables`, and of each one's columns.
+    pub fn tables_for(&self, role: Role) -> Vec<Table> {
+        self.rollout.view(&self.tables, role)
+    }
 }
 
 /// One process of a stack.
@@ -57,6 +82,9 @@ pub struct Process {
     pub port: u16,
     /// Serves `/healthz`, `/readyz`, `/status` and `/metrics`.
     pub http_port: u16,
+    /// Where a gateway answers for the open date alone, as a classic rdb does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub today_port: Option<u16>,
     pub attributes: Attributes,
 }
 
@@ -89,6 +117,9 @@ pub struct Report {
     pub name: String,
     /// What the process is waiting for; `None` once it serves.
     pub waiting_for: Option<String>,
+    /// What is wrong, though the process may serve all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     pub config_revision: u64,
     pub secrets_revision: u64,
 }

@@ -5,8 +5,8 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{
-    Login, Problems, Process, Report, Role, SecretData, SecretKeyRef, Secrets, ShardMap, Spec, StackConfig,
-    check_tables_extend, suggestion,
+    Login, Problems, Process, Report, Role, Rollout, SecretData, SecretKeyRef, Secrets, ShardMap, Spec, StackConfig,
+    check_tables_extend, in_stable_order, suggestion,
 };
 
 /// A process that has no address yet.
@@ -30,12 +30,14 @@ pub struct Address {
     pub host: String,
     pub port: u16,
     pub http_port: u16,
+    /// Only a gateway has one.
+    pub today_port: Option<u16>,
 }
 
 /// Every process of the stack, ordered by role, shard and replica.
 pub fn slots(spec: &Spec) -> Vec<Slot> {
     let mut slots = Vec::new();
-    for role in Role::ALL {
+    for role in Role::ALL.into_iter().filter(|role| !role.uses_shard_folder()) {
         let shards = if role.is_sharded() { (0..spec.shards).map(Some).collect() } else { vec![None] };
         for shard in shards {
             slots.extend((0..spec.roles[role].replicas).map(|replica| Slot { role, shard, replica }));
@@ -47,10 +49,10 @@ pub fn slots(spec: &Spec) -> Vec<Slot> {
 /// Gives each of the [`slots`] its address. A slot must get the same one each time, or the stack never settles.
 pub fn processes(spec: &Spec, mut address_of: impl FnMut(Slot) -> Address) -> Vec<Process> {
     let process = |slot @ Slot { role, shard, replica }| {
-        let Address { host, port, http_port } = address_of(slot);
+        let Address { host, port, http_port, today_port } = address_of(slot);
         let attributes = spec.attributes.iter().chain(&spec.roles[role].attributes);
         let attributes = attributes.map(|(name, values)| (name.clone(), values.0.clone())).collect();
-        Process { name: slot.name(), role, shard, replica, host, port, http_port, attributes }
+        Process { name: slot.name(), role, shard, replica, host, port, http_port, today_port, attributes }
     };
     slots(spec).into_iter().map(process).collect()
 }
@@ -148,6 +150,7 @@ impl std::fmt::Display for Straggler {
 ///
 /// `reports` holds whatever the processes answered just now. A new shard is started, then read, then written to, each
 /// in a step of its own: no query waits for one that may never come up, and no row goes where a reader does not look.
+/// New tables and columns go by stages too: see [`Rollout`].
 pub fn next_step(
     spec: &Spec,
     site: Site,
@@ -164,7 +167,9 @@ pub fn next_step(
     let mut next = Box::new(StackConfig {
         revision: previous.map_or(1, |previous| previous.revision),
         stack: site.stack,
-        tables: spec.tables.clone(),
+        tables: in_stable_order(previous.map_or(&[], |previous| &previous.tables), &spec.tables),
+        rollout: previous
+            .map_or_else(Rollout::default, |previous| previous.rollout.after_edit(&previous.tables, &spec.tables)),
         shards: previous.map_or(spec.shards, |previous| previous.shards),
         established: previous.is_some_and(|previous| previous.established),
         shard_map: previous.map_or_else(|| map_at(1), |previous| previous.shard_map.clone()),
@@ -172,6 +177,10 @@ pub fn next_step(
         timestamps: spec.timestamps,
         end_of_day: spec.end_of_day.clone(),
         queries: spec.queries.clone(),
+        writedown: spec.writedown.clone(),
+        compression: spec.storage.compression,
+        log_retention_days: spec.storage.log_retention_days,
+        history_retention_days: spec.storage.history_retention_days,
         clock_offset_nanos: site.clock_offset_nanos,
         listen: site.listen,
         processes: site.processes,
@@ -186,7 +195,9 @@ pub fn next_step(
             return Step::Wait(stragglers);
         }
         let epoch = previous.shard_map.epoch;
-        if (previous.shards, previous.established) != (spec.shards, true) {
+        if !previous.rollout.is_complete() {
+            next.rollout = previous.rollout.advanced();
+        } else if (previous.shards, previous.established) != (spec.shards, true) {
             (next.shards, next.established) = (spec.shards, true);
         } else if previous.shard_map != map_at(epoch) {
             next.shard_map = map_at(epoch + 1);

@@ -10,18 +10,25 @@ pub enum Role {
     Router,
     Tickerplant,
     Rdb,
+    Wdb,
+    Idb,
+    Hdb,
     Gateway,
     Discovery,
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::Router, Self::Tickerplant, Self::Rdb, Self::Gateway, Self::Discovery];
+    pub const ALL: [Self; 8] =
+        [Self::Router, Self::Tickerplant, Self::Rdb, Self::Wdb, Self::Idb, Self::Hdb, Self::Gateway, Self::Discovery];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Router => "router",
             Self::Tickerplant => "tickerplant",
             Self::Rdb => "rdb",
+            Self::Wdb => "wdb",
+            Self::Idb => "idb",
+            Self::Hdb => "hdb",
             Self::Gateway => "gateway",
             Self::Discovery => "discovery",
         }
@@ -29,11 +36,16 @@ impl Role {
 
     /// Whether each shard has its own.
     pub fn is_sharded(self) -> bool {
-        matches!(self, Self::Tickerplant | Self::Rdb)
+        matches!(self, Self::Tickerplant | Self::Rdb) || self.uses_shard_folder()
+    }
+
+    /// Whether it works on the shard's segments and history. The wdb is their only writer.
+    pub fn uses_shard_folder(self) -> bool {
+        matches!(self, Self::Wdb | Self::Idb | Self::Hdb)
     }
 
     pub fn is_replicable(self) -> bool {
-        matches!(self, Self::Router | Self::Rdb | Self::Gateway)
+        matches!(self, Self::Router | Self::Rdb | Self::Idb | Self::Hdb | Self::Gateway)
     }
 
     /// Whether clients reach it at an address of the stack's own.

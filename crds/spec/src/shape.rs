@@ -9,9 +9,8 @@ use crate::{Problems, Spec, node::Node, suggestion};
 
 /// Fields that TickStack's manifest reserves, but that nothing acts on. `*` is any one name or index.
 const NOT_SUPPORTED_YET: &str = "tls history code pipelines processes paused hibernated tables.*.keys \
-    tables.*.persist writedown.maxBytes storage.accessMode storage.compression storage.logRetentionDays \
-    storage.historyRetentionDays roles.wdb roles.idb roles.hdb roles.chained roles.*.memoryCap roles.*.settings \
-    roles.*.affinity roles.*.topologySpreadConstraints roles.*.priorityClassName";
+    roles.chained roles.*.memoryCap roles.*.settings roles.*.affinity roles.*.topologySpreadConstraints \
+    roles.*.priorityClassName";
 
 /// What q's `meta` and other databases call the common column types.
 const OTHER_NAMES: [(&str, &str); 9] = [

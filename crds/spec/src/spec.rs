@@ -6,8 +6,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EndOfDay, INTERVAL_PATTERN, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Queries, Role,
-    Strategy, Table,
+    EndOfDay, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Queries, Role, Strategy, Table,
+    Writedown,
 };
 
 /// A router's ordinal must fit the low bits of an arrival number. The other roles share the limit.
@@ -19,7 +19,7 @@ pub const MAX_ATTRIBUTES: usize = 64;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// Each shard has its own tickerplant and rdb. The number can be raised later, but not lowered.
+    /// Each shard has its own tickerplant, rdb, wdb, idb and hdb. The number can be raised later, but not lowered.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = MAX_SHARDS))]
     pub shards: u32,
@@ -42,10 +42,10 @@ pub struct Spec {
     /// The zone of the times that the stack stamps: `utc`, or `local` for the end-of-day zone.
     #[serde(default)]
     pub timestamps: Timestamps,
-    /// Checked, but without effect: this version keeps rows in the logs and in memory, and writes nothing down.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub writedown: Option<Writedown>,
-    /// When the tickerplants start the next date's log.
+    /// When rows move from memory to disk during the day.
+    #[serde(default)]
+    pub writedown: Writedown,
+    /// When a date closes and becomes history.
     #[serde(default)]
     pub end_of_day: EndOfDay,
     /// Limits on each query.
@@ -164,18 +164,14 @@ pub enum Timestamps {
     Local,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Writedown {
-    /// Such as `5m` or `1h30m`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern(INTERVAL_PATTERN))]
-    pub interval: Option<String>,
-}
+pub const DEFAULT_LOG_RETENTION_DAYS: u32 = 7;
+/// A century, which keeps sums of dates far from overflow.
+pub const MAX_RETENTION_DAYS: u32 = 36_500;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Storage {
-    /// The size of a volume.
+    /// The size of each shard's volume for segments and history.
     pub size: Quantity,
     /// The size of each tickerplant's volume. Defaults to `size`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -183,11 +179,30 @@ pub struct Storage {
     /// The class of new volumes. Defaults to the cluster's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
+    /// For new volumes of segments and history. `ReadWriteOnce` keeps a shard's wdb, idb and hdb on one node.
+    pub access_mode: AccessMode,
+    /// For the partitions written from now on.
+    pub compression: Compression,
+    /// A log is deleted once the hdb serves its date, and that is this many days before the last closed date.
+    #[schemars(range(max = MAX_RETENTION_DAYS))]
+    pub log_retention_days: u32,
+    /// Each roll deletes the oldest date, if it is this many days before the one just closed. For ever if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_RETENTION_DAYS))]
+    pub history_retention_days: Option<u32>,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: Quantity("10Gi".into()), log_size: None, storage_class_name: None }
+        Self {
+            size: Quantity("10Gi".into()),
+            log_size: None,
+            storage_class_name: None,
+            access_mode: AccessMode::default(),
+            compression: Compression::default(),
+            log_retention_days: DEFAULT_LOG_RETENTION_DAYS,
+            history_retention_days: None,
+        }
     }
 }
 
@@ -197,12 +212,33 @@ impl Storage {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AccessMode {
+    #[default]
+    ReadWriteOnce,
+    ReadWriteMany,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[default]
+    None,
+    Gzip,
+    Lz4,
+    Snappy,
+    Zstd,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Roles {
     pub router: RoleSpec,
     pub tickerplant: RoleSpec,
     pub rdb: RoleSpec,
+    pub wdb: RoleSpec,
+    pub idb: RoleSpec,
+    pub hdb: RoleSpec,
     pub gateway: RoleSpec,
     pub discovery: RoleSpec,
 }
@@ -215,6 +251,9 @@ impl std::ops::Index<Role> for Roles {
             Role::Router => &self.router,
             Role::Tickerplant => &self.tickerplant,
             Role::Rdb => &self.rdb,
+            Role::Wdb => &self.wdb,
+            Role::Idb => &self.idb,
+            Role::Hdb => &self.hdb,
             Role::Gateway => &self.gateway,
             Role::Discovery => &self.discovery,
         }
@@ -224,7 +263,7 @@ impl std::ops::Index<Role> for Roles {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RoleSpec {
-    /// For the rdb, in each shard. The tickerplant and discovery have exactly one.
+    /// For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
     #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: u32,
     /// As in a container.

@@ -17,6 +17,13 @@ pub struct Table {
     /// The first is `time`, a timestamp or timespan, and the second is `sym`, a symbol.
     #[schemars(length(min = 2, max = MAX_COLUMNS))]
     pub columns: Vec<Column>,
+    /// If false, rows can be queried on the open date only, and go at end of day. Cannot be changed to false later.
+    #[serde(default = "yes")]
+    pub persist: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -94,7 +101,15 @@ pub fn check_tables_extend(old: &[Table], new: &[Table]) -> Result<(), Problems>
     let mut problems = Problems::default();
     for before in old {
         match new.iter().position(|table| table.name == before.name) {
-            Some(index) => check_columns_extend(before, &new[index], index, &mut problems),
+            Some(index) => {
+                check_columns_extend(before, &new[index], index, &mut problems);
+                if before.persist && !new[index].persist {
+                    problems.add(
+                        format!("spec.tables[{index}].persist"),
+                        format!("table {} cannot stop persisting: that would strand its stored rows", before.name),
+                    );
+                }
+            }
             None => problems.add(
                 "spec.tables",
                 format!("table {} cannot be removed or renamed: that would strand its stored rows", before.name),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values, check_q_name,
-    node::Node, read_interval, shape::Findings, suggestion,
+    node::Node, shape::Findings, suggestion,
 };
 
 impl Spec {
@@ -22,7 +22,7 @@ impl Spec {
         check_tables(&spec.tables, problems);
         check_attributes(&spec.attributes, "spec.attributes", problems);
         check_users(&spec, problems);
-        check_writedown(&spec, problems);
+        problems.0.extend(spec.writedown.limits().err().unwrap_or_default().0);
         problems.0.extend(spec.end_of_day.calendar().err().unwrap_or_default().0);
         problems.0.extend(spec.queries.limits().err().unwrap_or_default().0);
         check_storage(&spec, problems);
@@ -35,12 +35,6 @@ impl Spec {
     /// What is allowed, but may not do what its author expects.
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = Problems::default();
-        if self.writedown.as_ref().is_some_and(|writedown| writedown.interval.is_some()) {
-            warnings.add(
-                "spec.writedown.interval",
-                "has no effect yet: nothing is written down, so rows stay in the logs and in memory",
-            );
-        }
         if self.sharding.strategy == Strategy::Alphabet && self.shards > LETTERS {
             warnings.add(
                 "spec.sharding.strategy",
@@ -132,12 +126,6 @@ fn check_users(spec: &Spec, problems: &mut Problems) {
     }
 }
 
-fn check_writedown(spec: &Spec, problems: &mut Problems) {
-    if let Some(interval) = spec.writedown.as_ref().and_then(|writedown| writedown.interval.as_ref()) {
-        read_interval(interval, "spec.writedown.interval", problems);
-    }
-}
-
 fn check_quantity(quantity: &Quantity, path: &str, problems: &mut Problems) -> Option<f64> {
     let value = quantity.value();
     if value.is_none() {
@@ -163,7 +151,8 @@ fn check_role(spec: &Spec, role: Role, problems: &mut Problems) {
     let settings = &spec.roles[role];
     let path = format!("spec.roles.{role}");
     if settings.replicas != 1 && !role.is_replicable() {
-        problems.add(format!("{path}.replicas"), "must be 1: only the router, rdb and gateway can have replicas");
+        problems
+            .add(format!("{path}.replicas"), "must be 1: only the router, rdb, idb, hdb and gateway can have replicas");
     }
     if settings.service.is_some() && !role.faces_clients() {
         problems.add(format!("{path}.service"), "only the router and the gateway have a Service for clients");

@@ -88,6 +88,7 @@ async fn serve(node: &Arc<Node>, role: Role, data: Option<PathBuf>) -> Result<()
         Role::Router => router::serve(node).await,
         Role::Tickerplant => tickerplant::serve(node, &data.context("a tickerplant needs a log folder")?).await,
         Role::Rdb => rdb::serve(node).await,
+        Role::Wdb | Role::Idb | Role::Hdb => anyhow::bail!("this version has no {role}"),
         Role::Gateway => gateway::serve(node).await,
         Role::Discovery => discovery::serve(node).await,
     }

@@ -1,12 +1,13 @@
-//! The one way in to a role's kdb+ IPC port.
+//! The one way in to a role's kdb+ IPC ports.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use prometheus::IntGauge;
+use prometheus::{IntGauge, Registry};
 use tickstack_kdb::ipc::MAX_FRAME_BYTES;
 use tickstack_kdb::ipc::login::Login;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -29,6 +30,40 @@ pub struct Client {
     pub handle: i32,
 }
 
+/// One count and one series of handles for all of a process's ports.
+pub(crate) struct Connections {
+    open: IntGauge,
+    admitted: AtomicU32,
+}
+
+/// Counts as an open connection until it is dropped.
+struct Place {
+    open: IntGauge,
+    handle: i32,
+}
+
+impl Connections {
+    pub fn new(metrics: &Registry) -> Result<Self> {
+        let open = IntGauge::new("connections", "Open kdb+ IPC connections")?;
+        metrics.register(Box::new(open.clone()))?;
+        Ok(Self { open, admitted: AtomicU32::new(0) })
+    }
+
+    /// `None` at the limit.
+    fn admit(&self) -> Option<Place> {
+        let number = self.admitted.fetch_add(1, Ordering::Relaxed) % (i32::MAX - FIRST_HANDLE) as u32;
+        self.open.inc();
+        let place = Place { open: self.open.clone(), handle: FIRST_HANDLE + number as i32 };
+        (self.open.get() <= MAX_CONNECTIONS as i64).then_some(place)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.open.dec();
+    }
+}
+
 pub fn listen(node: &Node, port: u16) -> Result<TcpListener> {
     let address = SocketAddr::new(node.settings().config.listen, port);
     let bind = || {
@@ -40,28 +75,38 @@ pub fn listen(node: &Node, port: u16) -> Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Serves each client in a task of its own. When the node stops, this closes them all and returns.
+/// [`accept_on`] the process's own port.
 pub async fn accept<Serve, Served>(node: &Arc<Node>, serve: Serve) -> Result<()>
 where
     Serve: Fn(Client) -> Served + Clone + Send + 'static,
     Served: Future<Output = Result<()>> + Send + 'static,
 {
-    let listener = listen(node, node.settings().process.port)?;
-    let open = node.register(IntGauge::new("connections", "Open kdb+ IPC connections"))?;
+    accept_on(node, node.settings().process.port, serve).await
+}
+
+/// Serves each client in a task of its own. When the node stops, this closes them all and returns.
+pub async fn accept_on<Serve, Served>(node: &Arc<Node>, port: u16, serve: Serve) -> Result<()>
+where
+    Serve: Fn(Client) -> Served + Clone + Send + 'static,
+    Served: Future<Output = Result<()>> + Send + 'static,
+{
+    let listener = listen(node, port)?;
     let mut clients = JoinSet::new();
-    let mut handles = (FIRST_HANDLE..i32::MAX).cycle();
     loop {
         tokio::select! {
             () = node.stopping() => break,
             Some(_) = clients.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((_, from)) if clients.len() >= MAX_CONNECTIONS => {
-                    warn!("refused {from}: {MAX_CONNECTIONS} connections are open");
-                }
                 Ok((socket, from)) => {
-                    let handle = handles.next().unwrap_or(FIRST_HANDLE);
-                    let session = log_in_and_serve(node.clone(), socket, from, handle, serve.clone());
-                    clients.spawn(async move { report_end(from, session.await) });
+                    let Some(place) = node.connections.admit() else {
+                        warn!("refused {from}: {MAX_CONNECTIONS} connections are open");
+                        continue;
+                    };
+                    let session = log_in_and_serve(node.clone(), socket, from, place.handle, serve.clone());
+                    clients.spawn(async move {
+                        report_end(from, session.await);
+                        drop(place);
+                    });
                 }
                 Err(error) => {
                     // Usually the limit on open files, which passes as connections close.
@@ -70,7 +115,6 @@ where
                 }
             },
         }
-        open.set(clients.len() as i64);
     }
     clients.shutdown().await;
     Ok(())

@@ -10,7 +10,7 @@ pub mod limits;
 mod node;
 mod settings;
 
-pub use accept::{Client, accept, listen};
+pub use accept::{Client, accept, accept_on, listen};
 pub use auth::{User, is_internal_token};
 pub use clock::Clock;
 pub use connection::{Frame, Inbox, Outbox};

@@ -9,7 +9,11 @@ use tickstack_kdb::Date;
 use tickstack_spec::Report;
 use tokio::sync::watch;
 
+use crate::accept::Connections;
 use crate::{Clock, Settings};
+
+/// Keeps a report well within what the operator and `tickstack up` read of it.
+const MAX_TROUBLE_CHARS: usize = 2000;
 
 /// How far a role has got, for `tickstack status`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,19 +28,26 @@ pub struct Node {
     settings: watch::Sender<Arc<Settings>>,
     progress: watch::Sender<Progress>,
     waiting_for: watch::Sender<Option<String>>,
+    trouble: watch::Sender<Option<String>>,
+    activity: watch::Sender<Option<String>>,
     stopping: watch::Sender<bool>,
+    pub(crate) connections: Connections,
     pub(crate) metrics: Registry,
 }
 
 impl Node {
     pub fn new(settings: Settings) -> Result<Arc<Node>> {
+        let metrics = Registry::new_custom(Some("tickstack".into()), None)?;
         Ok(Arc::new(Node {
             clock: Clock::new(&settings.config)?,
             settings: watch::Sender::new(Arc::new(settings)),
             progress: watch::Sender::default(),
             waiting_for: watch::Sender::new(Some("start-up".into())),
+            trouble: watch::Sender::default(),
+            activity: watch::Sender::default(),
             stopping: watch::Sender::new(false),
-            metrics: Registry::new_custom(Some("tickstack".into()), None)?,
+            connections: Connections::new(&metrics)?,
+            metrics,
         }))
     }
 
@@ -74,6 +85,26 @@ impl Node {
         });
     }
 
+    /// Says what is wrong, such as an unreadable partition, without making the role unready. Logs each change.
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        let trouble: Option<String> = trouble.map(|text| text.chars().take(MAX_TROUBLE_CHARS).collect());
+        if self.trouble.send_replace(trouble.clone()) != trouble {
+            match trouble {
+                Some(trouble) => tracing::warn!("{trouble}"),
+                None => tracing::info!("no longer degraded"),
+            }
+        }
+    }
+
+    pub fn activity(&self) -> Option<String> {
+        self.activity.borrow().clone()
+    }
+
+    /// Says what long task is under way, such as a step of end of day.
+    pub fn set_activity(&self, activity: Option<String>) {
+        self.activity.send_replace(activity);
+    }
+
     pub async fn ready(&self) {
         _ = self.waiting_for.subscribe().wait_for(Option::is_none).await;
     }
@@ -87,6 +118,7 @@ impl Node {
             } else {
                 self.waiting_for.borrow().clone()
             },
+            trouble: self.trouble.borrow().clone(),
             config_revision: settings.config.revision,
             secrets_revision: settings.secrets.revision,
         }

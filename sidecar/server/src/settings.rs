@@ -1,10 +1,12 @@
 //! A role's two mounted files, which it reads again every second.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
-use tickstack_spec::{Process, QueryLimits, Role, Secrets, StackConfig};
+use tickstack_core::Schema;
+use tickstack_spec::{Process, QueryLimits, Role, Secrets, StackConfig, WritedownLimits};
 
 /// Which of a stack's processes this is.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +21,10 @@ pub struct Settings {
     pub secrets: Secrets,
     /// This process.
     pub process: Process,
+    /// What this role may use now. Later settings only add tables and columns at the end, so numbers stay good.
+    pub schema: Arc<Schema>,
     pub query_limits: QueryLimits,
+    pub writedown: WritedownLimits,
 }
 
 impl Settings {
@@ -32,7 +37,15 @@ impl Settings {
     pub fn needs_restart_for(&self, newer: &Settings) -> bool {
         fn fixed(Settings { config, process, .. }: &Settings) -> impl PartialEq + '_ {
             let clock = (config.timestamps, &config.end_of_day, config.clock_offset_nanos);
-            (&config.tables, config.durability, clock, config.listen, process.port, process.http_port)
+            (
+                &config.tables,
+                config.durability,
+                clock,
+                config.listen,
+                process.port,
+                process.http_port,
+                process.today_port,
+            )
         }
         fixed(self) != fixed(newer)
     }
@@ -63,8 +76,9 @@ impl Source {
         let secrets = parse(&self.secrets, &self.seen[1])?;
         let Identity { role, shard, replica } = self.identity;
         let process = config.processes.iter().find(|it| (it.role, it.shard, it.replica) == (role, shard, replica));
-        let query_limits = config.queries.limits()?;
-        Ok(process.cloned().map(|process| Settings { config, secrets, process, query_limits }))
+        let schema = Arc::new(Schema::new(&config.tables_for(role)));
+        let (query_limits, writedown) = (config.queries.limits()?, config.writedown.limits()?);
+        Ok(process.cloned().map(|process| Settings { config, secrets, process, schema, query_limits, writedown }))
     }
 }
 

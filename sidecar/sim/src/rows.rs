@@ -13,7 +13,7 @@ pub fn tables() -> Vec<tickstack_spec::Table> {
     use ColumnType::{Long, String, Symbol, Timestamp};
     let column = |(name, r#type): (&str, _)| Column { name: name.into(), r#type, optional: false };
     let columns = [("time", Timestamp), ("sym", Symbol), ("id", Long), ("note", String)].map(column).to_vec();
-    TABLES.map(|name| tickstack_spec::Table { name: name.into(), columns: columns.clone() }).into()
+    TABLES.map(|name| tickstack_spec::Table { name: name.into(), columns: columns.clone(), persist: true }).into()
 }
 
 pub fn sym_of(id: i64) -> &'static str {

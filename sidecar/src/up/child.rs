@@ -38,6 +38,8 @@ impl Child {
             command.args(["--shard", &shard.to_string()]);
             if process.role == Role::Tickerplant {
                 command.arg("--data").arg(folder.shard(shard).join("log"));
+            } else if process.role.uses_shard_folder() {
+                command.arg("--data").arg(folder.shard(shard));
             }
         }
         command.args(["--replica", &process.replica.to_string(), "--supervised"]);

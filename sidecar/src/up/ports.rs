@@ -1,6 +1,6 @@
 //! Ports that stay a process's own while it restarts.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -15,8 +15,13 @@ const RELEASE_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Ports {
     listen: IpAddr,
-    /// Each process's own port, then its HTTP port.
-    by_process: HashMap<String, [Reservation; 2]>,
+    by_process: HashMap<String, ProcessPorts>,
+}
+
+struct ProcessPorts {
+    own: Reservation,
+    http: Reservation,
+    today: Option<Reservation>,
 }
 
 impl Ports {
@@ -24,8 +29,10 @@ impl Ports {
     pub fn reserve(listen: IpAddr, first: u16) -> Result<Self> {
         let public = |offset| Reservation::new(listen, if first == 0 { 0 } else { first + offset });
         let name = |role| Slot { role, shard: None, replica: 0 }.name();
-        let router = (name(Role::Router), [public(0)?, Reservation::new(listen, 0)?]);
-        let gateway = (name(Role::Gateway), [public(1)?, public(2)?]);
+        let router =
+            (name(Role::Router), ProcessPorts { own: public(0)?, http: Reservation::new(listen, 0)?, today: None });
+        let gateway =
+            (name(Role::Gateway), ProcessPorts { own: public(1)?, http: public(2)?, today: Some(public(3)?) });
         Ok(Self { listen, by_process: [router, gateway].into() })
     }
 
@@ -44,9 +51,11 @@ impl Ports {
 
     /// Gives ports to the slots that have none.
     pub fn cover(&mut self, slots: &[Slot]) -> Result<()> {
-        for name in slots.iter().map(Slot::name) {
-            if !self.by_process.contains_key(&name) {
-                self.by_process.insert(name, [Reservation::new(self.listen, 0)?, Reservation::new(self.listen, 0)?]);
+        let free = || Reservation::new(self.listen, 0);
+        for slot in slots {
+            if let Entry::Vacant(entry) = self.by_process.entry(slot.name()) {
+                let today = (slot.role == Role::Gateway).then(free).transpose()?;
+                entry.insert(ProcessPorts { own: free()?, http: free()?, today });
             }
         }
         Ok(())
@@ -54,8 +63,9 @@ impl Ports {
 
     /// The slot must be covered.
     pub fn address(&self, slot: Slot) -> Address {
-        let [own, http] = &self.by_process[&slot.name()];
-        Address { host: self.host().to_string(), port: own.port, http_port: http.port }
+        let ProcessPorts { own, http, today } = &self.by_process[&slot.name()];
+        let today_port = today.as_ref().map(|today| today.port);
+        Address { host: self.host().to_string(), port: own.port, http_port: http.port, today_port }
     }
 }
 

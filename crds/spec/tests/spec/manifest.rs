@@ -15,14 +15,14 @@ fn user(fields: &str) -> String {
 }
 
 #[test]
-fn the_example_reads_and_says_that_nothing_is_written_down() {
+fn the_example_reads_without_warnings() {
     let manifest = Manifest::read(EQUITIES).unwrap();
     assert_eq!(
         (&*manifest.name, manifest.spec.shards, manifest.spec.sharding.strategy),
         ("equities", 2, Strategy::Alphabet)
     );
     assert_eq!(manifest.secrets["equities-passwords"]["feed"], b"change-me-feed");
-    assert_eq!(manifest.warnings.iter().map(|warning| &warning.path).collect::<Vec<_>>(), ["spec.writedown.interval"]);
+    assert!(manifest.warnings.is_empty());
 }
 
 #[test]
@@ -97,9 +97,9 @@ fn a_bad_field_gets_its_path_and_the_reason() {
         ("endofday: {}", r#"spec.endofday: unknown field; did you mean "endOfDay"?"#),
         ("roles: {rbd: {}}", r#"spec.roles.rbd: unknown field; did you mean "rdb"?"#),
         ("tls: {secretName: x}", "spec.tls: not supported yet"),
-        ("roles: {hdb: {}}", "spec.roles.hdb: not supported yet"),
+        ("roles: {chained: {}}", "spec.roles.chained: not supported yet"),
         ("roles: {rdb: {memoryCap: 1Gi}}", "spec.roles.rdb.memoryCap: not supported yet"),
-        (&table("t, persist: false", TIME_AND_SYM), "spec.tables[0].persist: not supported yet"),
+        (&table("t, keys: [sym]", TIME_AND_SYM), "spec.tables[0].keys: not supported yet"),
         ("shards: 0", "spec.shards: must be from 1 to 64, found 0"),
         ("shards: 1.5", "spec.shards: expected a whole number, found 1.5"),
         ("shards: '2'", "spec.shards: expected a whole number without quotes"),
@@ -118,6 +118,9 @@ fn a_bad_field_gets_its_path_and_the_reason() {
         (&table("t", &TIME_AND_SYM.replace("symbol", "string")), "spec.tables[0].columns[1].type: sym must be"),
         (&table("t", &TIME_AND_SYM.replace("symbol", "symbol, optional: yes")), "spec.tables[0].columns[1].optional"),
         (&trade("{name: date, type: date}"), r#"spec.tables[0].columns[2].name: "date" is taken"#),
+        // The files beside a column, kdb+'s and ours, have a `#` or a `.` in their names.
+        (&trade("{name: 'note#', type: int}"), r#"spec.tables[0].columns[2].name: "note#" is not a q name"#),
+        (&trade("{name: .d, type: int}"), r#"spec.tables[0].columns[2].name: ".d" is not a q name"#),
         (&trade("{name: select, type: int}"), r#"spec.tables[0].columns[2].name: "select" is a reserved word"#),
         (&trade("{name: sym, type: int}"), r#"spec.tables[0].columns[2].name: "sym" is listed twice"#),
         (&trade("{name: p}"), "spec.tables[0].columns[2].type: this field is required"),
@@ -139,6 +142,15 @@ fn a_bad_field_gets_its_path_and_the_reason() {
         ("credentials: {users: []}", "spec.credentials.users: the number of items must be from 1"),
         ("writedown: {interval: 5}", r#"spec.writedown.interval: "5" is not a length of time"#),
         ("writedown: {interval: 0s}", r#"spec.writedown.interval: "0s" is not a length of time"#),
+        ("writedown: {maxBytes: 1000}", r#"spec.writedown.maxBytes: "1000" is not a size of at least 1Ki"#),
+        (
+            "storage: {compression: zip}",
+            r#"spec.storage.compression: "zip" is not a known value; did you mean "gzip"?"#,
+        ),
+        ("storage: {accessMode: ReadOnlyMany}", "spec.storage.accessMode: "),
+        ("storage: {logRetentionDays: -1}", "spec.storage.logRetentionDays: must be from 0 to 36500"),
+        ("storage: {historyRetentionDays: 0}", "spec.storage.historyRetentionDays: must be from 1 to 36500"),
+        ("roles: {wdb: {replicas: 2}}", "spec.roles.wdb.replicas: must be 1"),
         ("credentials:", "spec.credentials: is empty"),
         ("queries: {timeout: 0s}", r#"spec.queries.timeout: "0s" is not a length of time"#),
         ("queries: {memory: 500m}", r#"spec.queries.memory: "500m" is not a size of at least 1Mi"#),

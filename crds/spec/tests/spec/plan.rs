@@ -8,7 +8,7 @@ use tickstack_spec::{
 use crate::{EQUITIES, TIME_AND_SYM, spec, trade};
 
 fn site(spec: &Spec) -> Site {
-    let processes = processes(spec, |slot| Address { host: slot.name(), port: 1, http_port: 2 });
+    let processes = processes(spec, |slot| Address { host: slot.name(), port: 1, http_port: 2, today_port: None });
     Site { stack: "s".into(), listen: Ipv4Addr::LOCALHOST.into(), clock_offset_nanos: 0, processes }
 }
 
@@ -16,6 +16,7 @@ fn reports(config: &StackConfig) -> Vec<Report> {
     let report = |process: &Process| Report {
         name: process.name.clone(),
         waiting_for: None,
+        trouble: None,
         config_revision: config.revision,
         secrets_revision: 1,
     };

@@ -71,6 +71,8 @@ fn status(node: &Node) -> ProcessStatus {
         name: report.name,
         attributes: attributes.into_iter().map(|(name, values)| (name, Values { values })).collect(),
         waiting_for: report.waiting_for,
+        trouble: report.trouble,
+        activity: node.activity(),
         position: progress.position.map(|(date, messages)| LogPosition { date: date.0, messages }),
         rows: progress.rows,
         resident_bytes: memory_stats::memory_stats().map(|memory| memory.physical_mem as u64),

@@ -18,16 +18,16 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
     let row = |process| Row { process, status: listed.iter().flatten().find(|status| status.name == process.name) };
     let rows: Vec<Row> = settings.config.processes.iter().map(row).collect();
 
-    let health = |row: &Row| match (row.status.map(|status| &status.waiting_for), &listed) {
-        (Some(None), _) => ("ready", String::new()),
-        (Some(Some(need)), _) => ("waiting", format!("waiting for {need}")),
+    let health = |row: &Row| match (row.status, &listed) {
+        (Some(status), _) => own_health(status),
         (None, Ok(_)) => ("down", "it does not answer discovery".into()),
         (None, Err(error)) if row.process.role == Role::Discovery => ("down", error.root_cause().to_string()),
         (None, Err(_)) => ("unknown", "discovery is down".into()),
     };
     let position = |row: &Row| row.status?.position;
     let lag = |row: &Row| {
-        let own = position(row)?;
+        // The idb and hdb follow what is written down, not the log.
+        let own = position(row).filter(|_| !matches!(row.process.role, Role::Idb | Role::Hdb))?;
         let writer = |it: &&Row| (it.process.role, it.process.shard) == (Role::Tickerplant, row.process.shard);
         let end = position(rows.iter().find(writer)?)?;
         // Earlier dates' counts are not known here.
@@ -51,6 +51,16 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
         ("attributes", column(&attributes)),
     ];
     Ok(Table::from_columns(columns)?.into())
+}
+
+/// The health of a process that answers, and its detail.
+fn own_health(status: &ProcessStatus) -> (&'static str, String) {
+    match (&status.waiting_for, &status.trouble) {
+        (Some(need), Some(trouble)) => ("waiting", format!("waiting for {need}; {trouble}")),
+        (Some(need), None) => ("waiting", format!("waiting for {need}")),
+        (None, Some(trouble)) => ("degraded", trouble.clone()),
+        (None, None) => ("ready", status.activity.clone().unwrap_or_default()),
+    }
 }
 
 fn attributes(row: &Row) -> Value {
