@@ -1,93 +1,217 @@
-//! One column of a splayed table, in each layout that kdb+ has written.
+//! Reads ranges of one column of a splayed table.
 
+use std::fs::File;
+use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::slice;
 
-use super::{Contents, Enumerations, Fault, FileError, damaged, nested, object, within};
-use crate::{Attribute, Kind, List, Value, Vector};
+use super::header::{Header, Item};
+use super::heap::Heap;
+use super::input::{Cursor, Input};
+use super::{Contents, Enumerations, Fault, FileError, OBJECT, beside, damaged, index, object, within};
+use crate::{Attribute, Buffer, Kind, List, Value, Vector};
 
-/// In the current layout, enumerated and nested columns have a page of header.
-pub(super) const PAGE: usize = 4096;
-const ENUMERATED: u8 = 20;
-/// A list of anything. Added to a type, a list of vectors of that type.
-pub(super) const NESTED: u8 = 77;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Plain(Kind),
+    /// Positions in a sym file.
+    Enumerated,
+    /// A vector in each row: `Nested(Char)` is strings. The current layout does not record the kind, so a file reports
+    /// that of its first row, or `Char` if that has none.
+    Nested(Kind),
+}
 
-/// What every layout's header comes to.
-struct Layout {
-    code: u8,
+/// An open column. It holds no file descriptor, and no expanded block between reads.
+pub struct ColumnFile {
+    path: PathBuf,
+    rows: usize,
     attribute: Attribute,
-    stated_count: usize,
-    start: usize,
+    shape: Shape,
+    storage: Storage,
 }
 
-impl Layout {
-    fn new(code: u8, attribute: u8, stated_count: u64, start: usize) -> Result<Layout, Fault> {
-        let attribute = Attribute::from_code(attribute).ok_or(Fault::Foreign)?;
-        Ok(Layout { code, attribute, stated_count: stated_count as usize, start })
-    }
-
-    /// An index follows the items of `u#`, `p#` and `g#`. Only then is the header's count needed, and kept current.
-    fn count(&self, file: &Contents, width: usize) -> usize {
-        match self.attribute {
-            Attribute::None | Attribute::Sorted => (file.len() - self.start) / width,
-            _ => self.stated_count,
-        }
-    }
+enum Storage {
+    /// A one-file object, which can only be decoded whole. kdb+ saves an empty list so.
+    Object(Value),
+    Plain {
+        file: Input,
+        start: usize,
+        kind: Kind,
+    },
+    Enumerated {
+        file: Input,
+        header: Header,
+        domain: Vec<u8>,
+        is_old: bool,
+    },
+    OldNested {
+        file: Input,
+        start: usize,
+        kind: Kind,
+        items: Input,
+    },
+    Nested {
+        file: Input,
+        start: usize,
+        heap: Box<Heap>,
+    },
 }
 
-pub(super) fn read(path: &Path, enumerations: &Enumerations) -> Result<Value, FileError> {
-    within(path, || {
-        let file = Contents::read(path)?;
-        let name_at = |start: usize| file[start..].split(|&byte| byte == 0).next().unwrap_or_default();
-        let enumerated = |layout: &Layout, name, positions: &mut dyn Iterator<Item = i64>| -> Result<Value, Fault> {
-            Ok(Vector::from(enumerations.get(name)?.resolve(positions)?).with_attribute(layout.attribute).into())
-        };
-        match *file {
-            [0xff, 1, ..] => Some(object(&file)?).filter(Value::is_list).ok_or(Fault::Foreign),
-            [0xff, 0x20, ..] => {
-                let [code, attribute] = file.number(8)?;
-                plain(path, &file, Layout::new(code, attribute, file.number::<u32>(12)?.into(), 16)?)
+impl ColumnFile {
+    /// Reads only headers. `read` is given "" for the column's own file, and "#" or "##" for those beside it; its
+    /// error for "##" matters only to a column that holds symbols. `path` is only for errors.
+    pub fn open(path: &Path, read: impl Fn(&str) -> io::Result<Contents>) -> Result<ColumnFile, FileError> {
+        within(path, || {
+            let file = Input::new(read("")?)?;
+            let mut cursor = file.cursor();
+            if *cursor.items::<u8>(0, file.len().min(OBJECT.len()))? == *OBJECT {
+                return ColumnFile::of_object(path, object(&file.whole()?)?);
             }
-            [0xfe, 0x20, code, attribute, ..] => plain(path, &file, Layout::new(code, attribute, file.number(8)?, 16)?),
-            [0xfe, ..] => {
-                let layout = Layout::new(ENUMERATED, file.number(11)?, file.number(16)?, 24)?;
-                let positions = file.items::<i32>(layout.start, layout.count(&file, 4))?;
-                enumerated(&layout, name_at(1), &mut positions.iter().map(|&position| position.into()))
-            }
-            [0xfd, 0x20, ..] => {
-                let [_, _, code, attribute] = file.number(PAGE - 16)?;
-                let layout = Layout::new(code, attribute, file.number(PAGE - 8)?, PAGE)?;
-                let entries = || file.items::<i64>(PAGE, layout.count(&file, 8));
-                match code {
-                    ENUMERATED..NESTED => enumerated(&layout, name_at(16), &mut entries()?.iter().copied()),
-                    NESTED => Ok(nested::read(&entries()?, &beside(path, "#"), &beside(path, "##"))?.into()),
-                    _ => plain(path, &file, layout),
+            let header = Header::read(&mut cursor)?;
+            let Header { rows, attribute, start, .. } = header;
+            let (shape, storage) = match header.item {
+                Item::Plain(kind) => (Shape::Plain(kind), Storage::Plain { file, start, kind }),
+                Item::Position { ref domain, is_old } => {
+                    (Shape::Enumerated, Storage::Enumerated { domain: domain.clone(), is_old, file, header })
                 }
+                Item::End(kind) => {
+                    let items = within(&beside(path, "#"), || Input::new(read("#")?))?;
+                    (Shape::Nested(kind), Storage::OldNested { file, start, kind, items })
+                }
+                Item::Entry if rows == 0 => return ColumnFile::of_object(path, List::default().into()),
+                Item::Entry => {
+                    let heap = Box::new(Heap::open(path, &read, cursor.number(start)?)?);
+                    (Shape::Nested(heap.kind()), Storage::Nested { file, start, heap })
+                }
+            };
+            Ok(ColumnFile { path: path.into(), rows, attribute, shape, storage })
+        })
+    }
+
+    /// Opens the column at `path` by mapping its files.
+    pub fn map(path: &Path) -> Result<ColumnFile, FileError> {
+        ColumnFile::open(path, |suffix| Contents::map(&File::open(beside(path, suffix))?))
+    }
+
+    fn of_object(path: &Path, value: Value) -> Result<ColumnFile, Fault> {
+        let (shape, attribute) = match &value {
+            Value::Vector(vector) => (Shape::Plain(vector.kind()), vector.attribute()),
+            Value::List(list) => {
+                let kind = list.iter().next().and_then(|first| first.as_vector().map(Vector::kind));
+                (Shape::Nested(kind.unwrap_or(Kind::Char)), list.attribute())
             }
-            _ => Err(Fault::Foreign),
+            _ => return Err(Fault::Foreign),
+        };
+        Ok(ColumnFile { path: path.into(), rows: value.count(), attribute, shape, storage: Storage::Object(value) })
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    pub fn attribute(&self) -> Attribute {
+        self.attribute
+    }
+
+    /// The name of an enumerated column's sym file.
+    pub fn domain(&self) -> Option<&[u8]> {
+        if let Storage::Enumerated { domain, .. } = &self.storage { Some(domain) } else { None }
+    }
+
+    /// The `p#` index of an enumerated column: each run's position in the sym file, and each run's first row followed
+    /// by the number of rows. The first rows are checked to rise from zero. `None` without `p#`.
+    #[allow(clippy::type_complexity)]
+    pub fn runs(&self) -> Result<Option<(Buffer<i64>, Buffer<i64>)>, FileError> {
+        match &self.storage {
+            Storage::Enumerated { file, header, is_old, .. } if self.attribute == Attribute::Parted => {
+                within(&self.path, || index::runs(&mut file.cursor(), header, *is_old).map(Some))
+            }
+            _ => Ok(None),
         }
-    })
-}
-
-fn plain(path: &Path, file: &Contents, layout: Layout) -> Result<Value, Fault> {
-    let kind = Kind::from_code(layout.code.checked_sub(NESTED).unwrap_or(layout.code)).ok_or(Fault::Foreign)?;
-    let width = kind.width().ok_or(Fault::Foreign)?;
-    if layout.code < NESTED {
-        let vector = file.vector(kind, layout.start, layout.count(file, width))?;
-        return Ok(vector.with_attribute(layout.attribute).into());
     }
 
-    // The column holds where each row ends among the bare items of its `#` file.
-    let ends = file.items::<u64>(layout.start, layout.count(file, 8))?;
-    if !ends.is_sorted() {
-        return Err(damaged("its rows overlap"));
+    /// The rows of `ranges`, end to end, with no attribute. An enumerated column gives its positions, as longs. A nested
+    /// one gives a list, which is flat if the rows are vectors of one kind.
+    ///
+    /// One range of a plain mapped file is not copied. Ranges in rising order expand each compressed block once.
+    pub fn read(&self, ranges: &[Range<usize>]) -> Result<Value, FileError> {
+        within(&self.path, || {
+            if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > self.rows) {
+                return Err(Fault::NoSuchRows { wanted: range.clone(), rows: self.rows });
+            }
+            Ok(match &self.storage {
+                Storage::Object(value) => self.pick(value, ranges.iter().cloned().flatten()),
+                Storage::Plain { file, start, kind } => file.cursor().vector(*kind, *start, ranges)?.into(),
+                Storage::Enumerated { file, header, is_old, .. } => {
+                    Value::vector(Kind::Long, file.cursor().positions(header.start, ranges, *is_old)?)
+                }
+                Storage::OldNested { file, start, kind, items } => {
+                    let (spans, bounds) = item_spans(&mut file.cursor(), *start, ranges)?;
+                    let items = within(&beside(&self.path, "#"), || items.cursor().vector(*kind, 0, &spans))?;
+                    List::from_flat(items, bounds.into()).into()
+                }
+                Storage::Nested { file, start, heap } => heap.rows(&file.cursor().gather(*start, ranges)?)?.into(),
+            })
+        })
     }
-    let (items, count) = (beside(path, "#"), ends.last().map_or(0, |&end| end as usize));
-    let items = within(&items, || Contents::read(&items)?.vector(kind, 0, count))?;
-    Ok(List::from_flat(items, [0].into_iter().chain(ends.iter().map(|&end| end as usize)).collect()).into())
+
+    /// The whole column as q would load it: with its attribute, and with symbols for positions.
+    pub(super) fn load(&self, enumerations: &Enumerations) -> Result<Value, FileError> {
+        let all = 0..self.rows;
+        let vector = match &self.storage {
+            Storage::Object(value) => return Ok(value.clone()),
+            Storage::Enumerated { file, header, domain, is_old } => within(&self.path, || {
+                let positions = file.cursor().positions(header.start, slice::from_ref(&all), *is_old)?;
+                Ok(Vector::from(enumerations.get(domain)?.resolve(positions.iter().copied())?))
+            })?,
+            _ => match self.read(slice::from_ref(&all))? {
+                Value::Vector(vector) => vector,
+                list => return Ok(list),
+            },
+        };
+        Ok(vector.with_attribute(self.attribute).into())
+    }
+
+    fn pick(&self, object: &Value, rows: impl Iterator<Item = usize>) -> Value {
+        match (object, self.shape) {
+            (Value::Vector(vector), _) => vector.take(rows).into(),
+            (Value::List(list), Shape::Nested(kind)) => {
+                let mut picked = List::flat(kind);
+                rows.for_each(|row| picked.push(list.get(row)));
+                picked.into()
+            }
+            _ => unreachable!("only vectors and lists are opened"),
+        }
+    }
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+/// For the old nested layout: which items each of `ranges` covers, and the bounds of their rows once end to end.
+fn item_spans(
+    file: &mut Cursor,
+    start: usize,
+    ranges: &[Range<usize>],
+) -> Result<(Vec<Range<usize>>, Vec<usize>), Fault> {
+    let (mut spans, mut bounds, mut ends) = (Vec::new(), vec![0usize], Vec::<u64>::new());
+    for range in ranges {
+        ends.clear();
+        ends.extend((range.start == 0).then_some(0));
+        file.append(start, range.start.saturating_sub(1)..range.end, &mut ends)?;
+        if !ends.is_sorted() {
+            return Err(damaged("its rows overlap"));
+        }
+        let (first, base) = (ends[0] as usize, bounds[bounds.len() - 1]);
+        // Ends that overflow are beyond any file, so reading the items will fail.
+        bounds.extend(ends[1..].iter().map(|&end| base.saturating_add(end as usize - first)));
+        spans.push(first..ends[range.len()] as usize);
+    }
+    Ok((spans, bounds))
 }

@@ -1,37 +1,67 @@
 //! The wrapper of a compressed file: blocks, a trailer, each block's length and algorithm, and their count.
 
-use std::io::Read;
+use std::ops::Range;
 
-use super::{Fault, damaged};
-use crate::ipc::{HEADER_BYTES, Header, Reader};
+use super::{Compression, Fault, compression, damaged};
+use crate::ipc::Reader;
 
-const MAGIC: &[u8] = b"kxzipped";
+pub(super) const MAGIC: &[u8] = b"kxzipped";
 const ENCRYPTED: &[u8] = b"kxzippEd";
+const VERSION: u8 = 3;
 const TRAILER_BYTES: usize = 32;
 /// kdb+ allows blocks of up to 1 MiB.
 const MAX_BLOCK_BYTES: u64 = 1 << 24;
+/// Of the files written here. Larger blocks compress little better, and make a short read dearer.
+pub(super) const BLOCK_BYTES: usize = 1 << 17;
 
-/// `None` if the file is not compressed.
-pub(super) fn expand(file: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
-    if file.starts_with(ENCRYPTED) {
-        return Err(Fault::Encrypted);
-    }
-    let Some(body) = file.strip_prefix(MAGIC) else { return Ok(None) };
-    let (blocks, mut index) = split(body).ok_or_else(|| damaged("its index of compressed blocks is missing"))?;
-    let [_, plain_bytes, _, block_bytes]: [u64; 4] = index.fixed()?;
-    if block_bytes > MAX_BLOCK_BYTES {
-        return Err(damaged("its blocks are too large"));
+/// Where the blocks of a compressed file are.
+pub(super) struct Container {
+    pub plain_bytes: usize,
+    /// The plain length of every block but the last.
+    pub block_bytes: usize,
+    blocks: Vec<Block>,
+}
+
+struct Block {
+    stored: Range<usize>,
+    algorithm: u32,
+}
+
+impl Container {
+    /// `None` if the file is not compressed.
+    pub fn parse(file: &[u8]) -> Result<Option<Container>, Fault> {
+        if file.starts_with(ENCRYPTED) {
+            return Err(Fault::Encrypted);
+        }
+        let Some(body) = file.strip_prefix(MAGIC) else { return Ok(None) };
+        let (stored, mut index) = split(body).ok_or_else(|| damaged("its index of compressed blocks is missing"))?;
+        let [_, plain_bytes, _, block_bytes]: [u64; 4] = index.fixed()?;
+        if block_bytes > MAX_BLOCK_BYTES {
+            return Err(damaged("its blocks are too large"));
+        }
+
+        let (mut stored, mut blocks, mut start) = (Reader::new(stored), Vec::new(), MAGIC.len());
+        while let Ok([len, algorithm]) = index.fixed::<[u32; 2]>() {
+            let end = start + stored.take(len as usize)?.len();
+            blocks.push(Block { stored: start..end, algorithm });
+            start = end;
+        }
+        if block_bytes == 0 || plain_bytes.div_ceil(block_bytes) != blocks.len() as u64 {
+            return Err(damaged("its blocks do not add up to its length"));
+        }
+        Ok(Some(Container { plain_bytes: plain_bytes as usize, block_bytes: block_bytes as usize, blocks }))
     }
 
-    let (mut blocks, mut plain) = (Reader::new(blocks), Vec::new());
-    while let Ok([stored, algorithm]) = index.fixed::<[u32; 2]>() {
-        let (start, len) = (plain.len(), block_bytes.min(plain_bytes - plain.len() as u64) as usize);
-        plain.resize(start + len, 0);
-        if expand_block(algorithm, blocks.take(stored as usize)?, &mut plain[start..]) != Some(len) {
-            return Err(damaged(format!("the block at plain byte {start} does not expand by algorithm {algorithm}")));
+    /// Replaces `plain` with the block of `file` that has this `number`.
+    pub fn expand(&self, file: &[u8], number: usize, plain: &mut Vec<u8>) -> Result<(), Fault> {
+        let (Block { stored, algorithm }, start) = (&self.blocks[number], number * self.block_bytes);
+        plain.resize(self.block_bytes.min(self.plain_bytes - start), 0);
+        if compression::expand(*algorithm, &file[stored.clone()], plain) == Some(plain.len()) {
+            Ok(())
+        } else {
+            Err(damaged(format!("the block at plain byte {start} does not expand by algorithm {algorithm}")))
         }
     }
-    if plain.len() as u64 == plain_bytes { Ok(Some(plain)) } else { Err(damaged("some of its blocks are missing")) }
 }
 
 /// The blocks, and a reader of the trailer and the entries after it.
@@ -42,20 +72,14 @@ fn split(body: &[u8]) -> Option<(&[u8], Reader<'_>)> {
     Some((blocks, Reader::new(index)))
 }
 
-/// Returns how much of `plain` it filled.
-fn expand_block(algorithm: u32, block: &[u8], plain: &mut [u8]) -> Option<usize> {
-    let mut copy =
-        |bytes: &[u8]| plain.get_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).map(|()| bytes.len());
-    match algorithm {
-        0 => copy(block),
-        1 => {
-            let (header, sent) = block.split_first_chunk()?;
-            copy(&Header::parse(*header).ok()?.body(sent, HEADER_BYTES + MAX_BLOCK_BYTES as usize).ok()?)
-        }
-        2 => miniz_oxide::inflate::decompress_slice_iter_to_slice(plain, [block].into_iter(), true, false).ok(),
-        3 => snap::raw::Decoder::new().decompress(block, plain).ok(),
-        4 => lz4_flex::block::decompress_into(block, plain).ok(),
-        5 => ruzstd::decoding::StreamingDecoder::new(block).ok()?.read_exact(plain).ok().map(|()| plain.len()),
-        _ => None,
-    }
+/// All that follows the blocks, which end at `position`. Each of `blocks` is a stored length and an algorithm.
+pub(super) fn ending(compression: Compression, plain_bytes: u64, position: u64, blocks: &[[u32; 2]]) -> Vec<u8> {
+    let [algorithm, level] = compression.algorithm_and_level();
+    [
+        &[VERSION, 0, 0, 0, algorithm, level, 0, 0],
+        bytemuck::bytes_of(&[plain_bytes, position, BLOCK_BYTES as u64]),
+        bytemuck::cast_slice(blocks),
+        &(blocks.len() as u64).to_le_bytes(),
+    ]
+    .concat()
 }

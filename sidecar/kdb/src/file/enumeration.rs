@@ -4,17 +4,33 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::{Contents, Fault, FileError, damaged, within};
-use crate::{Domain, Symbol, Symbols};
+use super::input::Input;
+use super::{Fault, FileError, OBJECT, damaged, within};
+use crate::ipc::{put_list_header, put_name};
+use crate::{Domain, Kind, Symbol, Symbols};
 
-/// The names in a sym file or a `.d`. A last one that is not yet whole is left out.
-pub(super) fn names(contents: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+/// A whole sym file or `.d`. As in kdb+, a name ends at a NUL.
+pub fn names_file(names: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    let (mut text, mut count) = (Vec::new(), 0);
+    for name in names {
+        put_name(&mut text, name.as_ref().split(|&byte| byte == 0).next().unwrap_or_default());
+        count += 1;
+    }
+    let mut file = OBJECT.to_vec();
+    put_list_header(&mut file, Some(Kind::Symbol), count);
+    file.append(&mut text);
+    file
+}
+
+/// The names in the plain bytes of a sym file or a `.d`, whatever its header counts. A last one that is not yet whole
+/// is left out. `None` if it is no such file.
+pub fn names(contents: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
     let [0xff, 1, 11, _, _, _, _, _, text @ ..] = contents else { return None };
     Some(text.split_inclusive(|&byte| byte == 0).filter_map(|name| name.strip_suffix(&[0])))
 }
 
 pub fn read_names(path: &Path) -> Result<Vec<Symbol>, FileError> {
-    within(path, || Ok(names(&Contents::read(path)?).ok_or(Fault::Foreign)?.map(Symbol::new).collect()))
+    within(path, || Ok(names(&Input::open(path)?.whole()?).ok_or(Fault::Foreign)?.map(Symbol::new).collect()))
 }
 
 pub(super) struct Enumeration {
@@ -25,9 +41,9 @@ pub(super) struct Enumeration {
 }
 
 impl Enumeration {
-    pub fn read(path: &Path) -> Result<Enumeration, FileError> {
+    pub fn new(sym_file: &Input) -> Result<Enumeration, Fault> {
         let mut domain = Arc::<Domain>::default();
-        let codes = read_names(path)?.iter().map(|name| domain.intern(name)).collect();
+        let codes = names(&sym_file.whole()?).ok_or(Fault::Foreign)?.map(|name| domain.intern(name)).collect();
         Ok(Enumeration { codes, null: domain.intern(b""), domain })
     }
 
@@ -64,10 +80,8 @@ impl Enumerations {
             let folders = self.root.ancestors().filter(|folder| !is_table(folder)).take(3);
             let mut paths = folders.map(|folder| folder.join(name)).peekable();
             let nearest = paths.peek().cloned().unwrap_or_default();
-            read.insert(
-                name.into(),
-                Arc::new(Enumeration::read(&paths.find(|path| path.is_file()).unwrap_or(nearest))?),
-            );
+            let path = paths.find(|path| path.is_file()).unwrap_or(nearest);
+            read.insert(name.into(), Arc::new(within(&path, || Enumeration::new(&Input::open(&path)?))?));
         }
         Ok(read[name].clone())
     }

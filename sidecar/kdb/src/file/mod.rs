@@ -1,24 +1,39 @@
-//! Reading what kdb+ saves: one-file objects, splayed tables and partitioned databases.
+//! What kdb+ saves: one-file objects, splayed tables and partitioned databases. Every layout is read, and the current
+//! one is written.
 //!
 //! Counts in headers are often stale, so lengths come from the files' sizes wherever the layout allows.
 
 mod column;
+mod column_writer;
+mod compression;
 mod container;
 mod contents;
 mod database;
 mod enumeration;
-mod nested;
+mod header;
+mod heap;
+mod heap_writer;
+mod index;
+mod input;
+mod output;
 mod splayed;
 
+use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub use column::{ColumnFile, Shape};
+pub use column_writer::ColumnWriter;
+pub use compression::Compression;
+pub use contents::Contents;
 pub use database::{Database, Partition};
-pub use enumeration::{Enumerations, read_names};
+pub use enumeration::{Enumerations, names, names_file, read_names};
+pub use output::Sink;
 pub use splayed::Splayed;
 
 use crate::Value;
 use crate::ipc::{DecodeError, Reader};
-use contents::Contents;
+use input::Input;
 
 /// Opens a one-file object.
 const OBJECT: &[u8] = &[0xff, 1];
@@ -33,13 +48,15 @@ pub struct FileError {
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{0}")]
-    Io(#[from] std::io::Error),
+    Io(#[from] io::Error),
     #[error("not a file that kdb+ saved, or in a layout that is not known")]
     Foreign,
     #[error("it is encrypted")]
     Encrypted,
     #[error("it is damaged: {0}")]
     Damaged(String),
+    #[error("rows {wanted:?} were asked for, and it has {rows}")]
+    NoSuchRows { wanted: Range<usize>, rows: usize },
     /// In another file that this one needs.
     #[error("{0}")]
     Needs(Box<FileError>),
@@ -61,6 +78,17 @@ fn damaged(why: impl ToString) -> Fault {
     Fault::Damaged(why.to_string())
 }
 
+/// What a writer was given cannot be stored.
+fn invalid(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, why.into())
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
 /// Runs `read`, and names the file in its error.
 fn within<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -> Result<T, FileError> {
     read().map_err(|fault| FileError { path: path.into(), fault })
@@ -68,12 +96,12 @@ fn within<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -> Result<T, 
 
 /// Reads what `set` saves in one file, compressed or not.
 pub fn read_object(path: &Path) -> Result<Value, FileError> {
-    within(path, || object(&Contents::read(path)?))
+    within(path, || object(&Input::open(path)?.whole()?))
 }
 
 fn object(contents: &[u8]) -> Result<Value, Fault> {
     let body = contents.strip_prefix(OBJECT).ok_or(Fault::Foreign)?;
-    if let Some(names) = enumeration::names(contents) {
+    if let Some(names) = names(contents) {
         return Ok(Value::symbols(names));
     }
     let mut reader = Reader::new(body);

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Enumerations, FileError, column, damaged, read_names, within};
+use super::{ColumnFile, Enumerations, FileError, damaged, read_names, within};
 use crate::{Symbol, Table, Value};
 
 /// Names from inside a file must not lead out of its folder.
@@ -41,7 +41,7 @@ impl Splayed {
         if names.is_empty() {
             names.extend(self.names.first().cloned());
         }
-        let read = |name: &Symbol| column::read(&self.folder.join(name.to_string()), enumerations);
+        let read = |name: &Symbol| ColumnFile::map(&self.folder.join(name.to_string()))?.load(enumerations);
         let columns: Vec<Value> = names.iter().map(read).collect::<Result<_, _>>()?;
         within(&self.folder, || {
             Table::new(&names[..], &columns[..]).map_err(|_| {

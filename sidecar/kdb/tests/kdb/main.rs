@@ -1,6 +1,8 @@
+mod columns;
 mod files;
 mod frames;
 mod logs;
+mod rewriting;
 mod samples;
 mod values;
 
