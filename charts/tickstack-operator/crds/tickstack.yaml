@@ -122,7 +122,7 @@ spec:
                 default:
                   time: 00:00
                   timezone: UTC
-                description: When the tickerplants start the next date's log.
+                description: When a date closes and becomes history.
                 properties:
                   days:
                     description: The days of the week that are trading dates, such as `mon` or `Monday`. Every day if left out.
@@ -207,6 +207,12 @@ spec:
                     replicas: 1
                   rdb:
                     replicas: 1
+                  wdb:
+                    replicas: 1
+                  idb:
+                    replicas: 1
+                  hdb:
+                    replicas: 1
                   gateway:
                     replicas: 1
                   discovery:
@@ -230,13 +236,13 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: For the rdb, in each shard. The tickerplant and discovery have exactly one.
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                         x-kubernetes-validations:
-                        - message: 'must be 1: only the router, rdb and gateway can have replicas'
+                        - message: 'must be 1: only the router, rdb, idb, hdb and gateway can have replicas'
                           rule: self == 1
                       resources:
                         description: As in a container.
@@ -317,7 +323,7 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: For the rdb, in each shard. The tickerplant and discovery have exactly one.
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -381,6 +387,174 @@ spec:
                           type: object
                         type: array
                     type: object
+                  hdb:
+                    default:
+                      replicas: 1
+                    properties:
+                      attributes:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Added to the stack's attributes, replacing any of the same name.
+                        maxProperties: 64
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        type: object
+                      replicas:
+                        default: 1
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        format: uint32
+                        maximum: 32.0
+                        minimum: 1.0
+                        type: integer
+                      resources:
+                        description: As in a container.
+                        nullable: true
+                        properties:
+                          limits:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      service:
+                        description: The Service that clients use. Only the router and the gateway have one.
+                        nullable: true
+                        properties:
+                          type:
+                            default: ClusterIP
+                            enum:
+                            - ClusterIP
+                            - NodePort
+                            - LoadBalancer
+                            type: string
+                        type: object
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              - null
+                              nullable: true
+                              type: string
+                            key:
+                              nullable: true
+                              type: string
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              - null
+                              nullable: true
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              nullable: true
+                              type: integer
+                            value:
+                              nullable: true
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: only the router and the gateway have a Service for clients
+                      rule: '!has(self.service)'
+                  idb:
+                    default:
+                      replicas: 1
+                    properties:
+                      attributes:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Added to the stack's attributes, replacing any of the same name.
+                        maxProperties: 64
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        type: object
+                      replicas:
+                        default: 1
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        format: uint32
+                        maximum: 32.0
+                        minimum: 1.0
+                        type: integer
+                      resources:
+                        description: As in a container.
+                        nullable: true
+                        properties:
+                          limits:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      service:
+                        description: The Service that clients use. Only the router and the gateway have one.
+                        nullable: true
+                        properties:
+                          type:
+                            default: ClusterIP
+                            enum:
+                            - ClusterIP
+                            - NodePort
+                            - LoadBalancer
+                            type: string
+                        type: object
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              - null
+                              nullable: true
+                              type: string
+                            key:
+                              nullable: true
+                              type: string
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              - null
+                              nullable: true
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              nullable: true
+                              type: integer
+                            value:
+                              nullable: true
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: only the router and the gateway have a Service for clients
+                      rule: '!has(self.service)'
                   rdb:
                     default:
                       replicas: 1
@@ -398,7 +572,7 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: For the rdb, in each shard. The tickerplant and discovery have exactly one.
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -482,7 +656,7 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: For the rdb, in each shard. The tickerplant and discovery have exactly one.
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -563,13 +737,100 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: For the rdb, in each shard. The tickerplant and discovery have exactly one.
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                         x-kubernetes-validations:
-                        - message: 'must be 1: only the router, rdb and gateway can have replicas'
+                        - message: 'must be 1: only the router, rdb, idb, hdb and gateway can have replicas'
+                          rule: self == 1
+                      resources:
+                        description: As in a container.
+                        nullable: true
+                        properties:
+                          limits:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      service:
+                        description: The Service that clients use. Only the router and the gateway have one.
+                        nullable: true
+                        properties:
+                          type:
+                            default: ClusterIP
+                            enum:
+                            - ClusterIP
+                            - NodePort
+                            - LoadBalancer
+                            type: string
+                        type: object
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              - null
+                              nullable: true
+                              type: string
+                            key:
+                              nullable: true
+                              type: string
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              - null
+                              nullable: true
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              nullable: true
+                              type: integer
+                            value:
+                              nullable: true
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: only the router and the gateway have a Service for clients
+                      rule: '!has(self.service)'
+                  wdb:
+                    default:
+                      replicas: 1
+                    properties:
+                      attributes:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Added to the stack's attributes, replacing any of the same name.
+                        maxProperties: 64
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        type: object
+                      replicas:
+                        default: 1
+                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        format: uint32
+                        maximum: 32.0
+                        minimum: 1.0
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: 'must be 1: only the router, rdb, idb, hdb and gateway can have replicas'
                           rule: self == 1
                       resources:
                         description: As in a container.
@@ -671,7 +932,7 @@ spec:
                 type: object
               shards:
                 default: 1
-                description: Each shard has its own tickerplant and rdb. The number can be raised later, but not lowered.
+                description: Each shard has its own tickerplant, rdb, wdb, idb and hdb. The number can be raised later, but not lowered.
                 format: uint32
                 maximum: 64.0
                 minimum: 1.0
@@ -679,8 +940,42 @@ spec:
               storage:
                 default:
                   size: 10Gi
+                  accessMode: ReadWriteOnce
+                  compression: none
+                  logRetentionDays: 7
                 description: The volumes. They outlive the stack.
                 properties:
+                  accessMode:
+                    default: ReadWriteOnce
+                    description: For new volumes of segments and history. `ReadWriteOnce` keeps a shard's wdb, idb and hdb on one node.
+                    enum:
+                    - ReadWriteOnce
+                    - ReadWriteMany
+                    type: string
+                  compression:
+                    default: none
+                    description: For the partitions written from now on.
+                    enum:
+                    - none
+                    - gzip
+                    - lz4
+                    - snappy
+                    - zstd
+                    type: string
+                  historyRetentionDays:
+                    description: Each roll deletes the oldest date, if it is this many days before the one just closed. For ever if left out.
+                    format: uint32
+                    maximum: 36500.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  logRetentionDays:
+                    default: 7
+                    description: A log is deleted once the hdb serves its date, and that is this many days before the last closed date.
+                    format: uint32
+                    maximum: 36500.0
+                    minimum: 0.0
+                    type: integer
                   logSize:
                     description: The size of each tickerplant's volume. Defaults to `size`.
                     nullable: true
@@ -688,7 +983,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   size:
                     default: 10Gi
-                    description: The size of a volume.
+                    description: The size of each shard's volume for segments and history.
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
@@ -776,6 +1071,10 @@ spec:
                       x-kubernetes-validations:
                       - message: date, i and sym cannot name a table
                         rule: '!(self in [''date'', ''i'', ''sym''])'
+                    persist:
+                      default: true
+                      description: If false, rows can be queried on the open date only, and go at end of day. Cannot be changed to false later.
+                      type: boolean
                   required:
                   - columns
                   - name
@@ -794,14 +1093,22 @@ spec:
                 - local
                 type: string
               writedown:
-                description: 'Checked, but without effect: this version keeps rows in the logs and in memory, and writes nothing down.'
-                nullable: true
+                default:
+                  interval: 5m
+                  maxBytes: 256Mi
+                description: When rows move from memory to disk during the day.
                 properties:
                   interval:
-                    description: Such as `5m` or `1h30m`.
-                    nullable: true
+                    default: 5m
+                    description: Flush when the rows' times have advanced by this much, or rows have waited this long. Such as `5m` or `1h30m`.
                     pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
                     type: string
+                  maxBytes:
+                    default: 256Mi
+                    description: Flush when a shard's waiting rows reach this size. At least 1Ki.
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
                 type: object
             required:
             - tables

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::{
-    ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values, check_q_name,
-    node::Node, shape::Findings, suggestion,
+    AccessMode, ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values,
+    check_q_name, node::Node, shape::Findings, suggestion,
 };
 
 impl Spec {
@@ -40,6 +40,15 @@ impl Spec {
                 "spec.sharding.strategy",
                 format!("alphabet can fill only {LETTERS} of the {} shards; the rest get only pins", self.shards),
             );
+        }
+        let placement = |role: Role| (&self.roles[role].node_selector, &self.roles[role].tolerations);
+        for role in [Role::Idb, Role::Hdb] {
+            if self.storage.access_mode == AccessMode::ReadWriteOnce && placement(role) != placement(Role::Wdb) {
+                warnings.add(
+                    format!("spec.roles.{role}"),
+                    "shares a node with the wdb, so give both the same nodeSelector and tolerations",
+                );
+            }
         }
         warnings.0
     }

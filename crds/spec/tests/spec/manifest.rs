@@ -36,6 +36,8 @@ fn only_tables_are_required() {
     let spec = spec("sharding:\nroles: {rdb: null}");
     assert_eq!((spec.shards, spec.durability, spec.roles.rdb.replicas), (1, Durability::Disk, 1));
     assert_eq!(spec.storage.log_size().0, "10Gi");
+    assert_eq!((spec.storage.log_retention_days, spec.storage.history_retention_days), (7, None));
+    assert!(spec.tables[0].persist);
 }
 
 #[test]
@@ -87,6 +89,23 @@ fn warnings_say_what_will_not_work_elsewhere() {
             r#"spec.credentials.users[0].passwordSecretRef: Secret "p" is not in this file, where `tickstack up` needs it"#
         ]
     );
+}
+
+#[test]
+fn roles_that_share_a_node_are_warned_of_being_sent_to_different_ones() {
+    let roles = "roles: {wdb: &disk {nodeSelector: {pool: disk}}, idb: *disk}";
+    assert_eq!(
+        warnings(&file(roles)),
+        ["spec.roles.hdb: shares a node with the wdb, so give both the same nodeSelector and tolerations"]
+    );
+    assert!(warnings(&file(&format!("{roles}\nstorage: {{accessMode: ReadWriteMany}}"))).is_empty());
+}
+
+#[test]
+fn writedown_has_defaults_and_takes_small_limits() {
+    let limits = |lines| spec(lines).writedown.limits().map(|it| (it.interval.as_millis(), it.max_bytes)).unwrap();
+    assert_eq!(limits(""), (300_000, 256 << 20));
+    assert_eq!(limits("writedown: {interval: 10ms, maxBytes: 1024}"), (10, 1024));
 }
 
 #[test]

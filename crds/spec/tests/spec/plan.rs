@@ -1,8 +1,8 @@
 use std::net::Ipv4Addr;
 
 use tickstack_spec::{
-    Address, Manifest, Process, Report, Site, Spec, StackConfig, Step, check_tables_extend, next_step, processes,
-    secrets,
+    Address, Compression, Manifest, Process, Report, Role, Site, Spec, StackConfig, Step, check_tables_extend,
+    next_step, processes, secrets,
 };
 
 use crate::{EQUITIES, TIME_AND_SYM, spec, trade};
@@ -118,6 +118,8 @@ fn tables_may_only_grow() {
     let check =
         |old: &str, new: &str| check_tables_extend(&spec(old).tables, &spec(new).tables).map_err(|why| why.to_string());
     let old = trade(price);
+    let unsaved = old.replace("name: trade", "name: trade, persist: false");
+    assert_eq!(check(&unsaved, &old), Ok(()));
     assert_eq!(check(&old, &trade(&format!("{price}, {note}"))), Ok(()));
     assert_eq!(
         check(&old, &old.replace("tables: [", &format!("tables: [{{name: q, columns: [{TIME_AND_SYM}]}}, "))),
@@ -128,6 +130,7 @@ fn tables_may_only_grow() {
         (&old, old.replace("trade", "trades"), "spec.tables: table trade cannot be removed or renamed"),
         (&old, trade(""), "spec.tables[0].columns[2]: trade.price cannot be removed, renamed or moved"),
         (&old, old.replace("float", "real"), "spec.tables[0].columns[2].type: trade.price cannot become real"),
+        (&old, unsaved.clone(), "spec.tables[0].persist: table trade cannot stop persisting"),
         (&trade(""), old.clone(), "spec.tables[0].columns[2].optional: trade.price is new"),
         (
             &trade(note),
@@ -138,6 +141,82 @@ fn tables_may_only_grow() {
         assert!(check(old, &new).unwrap_err().starts_with(expected), "{expected}");
         assert!(matches!(step(&new, Some(&publish(old, None)), &[]), Step::Refuse(_)));
     }
+}
+
+/// The line for these tables, each with so many columns.
+fn tables(widths: &[(&str, usize)]) -> String {
+    let table = |(name, width): &(&str, usize)| {
+        let more: String = (2..*width).map(|at| format!(", {{name: c{at}, type: int, optional: true}}")).collect();
+        format!("{{name: {name}, columns: [{TIME_AND_SYM}{more}]}}")
+    };
+    format!("tables: [{}]", widths.iter().map(table).collect::<Vec<_>>().join(", "))
+}
+
+/// What the roles that store rows may use, then gateways, then routers, once the configuration has been through its file.
+fn views(config: &StackConfig) -> [String; 3] {
+    let config: StackConfig = serde_json::from_str(&serde_json::to_string(config).unwrap()).unwrap();
+    for role in [Role::Tickerplant, Role::Rdb, Role::Idb, Role::Hdb] {
+        assert_eq!(config.tables_for(role), config.tables_for(Role::Wdb));
+    }
+    [Role::Wdb, Role::Gateway, Role::Router].map(|role| {
+        let tables = config.tables_for(role);
+        tables.iter().map(|table| format!("{}{}", table.name, table.columns.len())).collect::<Vec<_>>().join(" ")
+    })
+}
+
+#[test]
+fn new_tables_and_columns_reach_stores_then_gateways_then_routers() {
+    let mut config = settled(&tables(&[("a", 2), ("z", 2)]));
+    // The new table is in the middle of the manifest's list, and still takes no other's number.
+    let edited = tables(&[("a", 3), ("m", 2), ("z", 2)]);
+    let (old, new) = ("a2 z2", "a3 z2 m2");
+    for expected in [[new, old, old], [new, new, old], [new, new, new]] {
+        let mut one_behind = reports(&config);
+        config = publish(&edited, Some(&config));
+        assert_eq!(views(&config), expected);
+        one_behind[1..].iter_mut().for_each(|report| report.config_revision = config.revision);
+        assert!(matches!(step(&edited, Some(&config), &one_behind), Step::Wait(_)));
+    }
+    assert_eq!(step(&edited, Some(&config), &reports(&config)), Step::Settled);
+}
+
+#[test]
+fn a_second_edit_gives_no_role_more_or_less_than_it_had() {
+    let (first, second) = (tables(&[("a", 3)]), tables(&[("b", 2), ("a", 4)]));
+    let at_stores = publish(&first, Some(&settled(&tables(&[("a", 2)]))));
+    let at_gateways = publish(&first, Some(&at_stores));
+    let all = "a4 b2";
+    for (mut config, at_gateway) in [(at_stores, "a2"), (at_gateways, "a3")] {
+        let other_setting = publish(&format!("{first}\ndurability: process"), Some(&config));
+        assert_eq!(views(&other_setting), views(&config));
+        for expected in [[all, at_gateway, "a2"], [all, all, "a2"], [all, all, all]] {
+            config = publish(&second, Some(&config));
+            assert_eq!(views(&config), expected);
+        }
+        assert_eq!(step(&second, Some(&config), &reports(&config)), Step::Settled);
+    }
+}
+
+#[test]
+fn reordering_tables_changes_nothing() {
+    let config = settled(&tables(&[("a", 2), ("b", 2)]));
+    assert_eq!(step(&tables(&[("b", 2), ("a", 2)]), Some(&config), &reports(&config)), Step::Settled);
+}
+
+#[test]
+fn storage_settings_reach_the_roles_and_an_older_file_has_their_defaults() {
+    let config = publish("storage: {compression: zstd, logRetentionDays: 0, historyRetentionDays: 9}", None);
+    assert_eq!(
+        (config.compression, config.log_retention_days, config.history_retention_days),
+        (Compression::Zstd, 0, Some(9))
+    );
+
+    let mut older = serde_json::to_value(config).unwrap();
+    for field in ["writedown", "compression", "logRetentionDays", "historyRetentionDays"] {
+        older.as_object_mut().unwrap().remove(field).unwrap();
+    }
+    older["tables"][0].as_object_mut().unwrap().remove("persist").unwrap();
+    assert_eq!(serde_json::from_value::<StackConfig>(older).unwrap(), publish("", None));
 }
 
 #[test]
