@@ -17,7 +17,7 @@ pub const ADMIN_USER: &str = "admin";
 pub const ADMIN_KEY: &str = "password";
 
 pub const HTTP_PORT: u16 = 5012;
-pub const TODAY_PORT: u16 = 5013;
+const TODAY_PORT: u16 = 5013;
 
 /// The port's name and number. Tickerplant and rdb have the numbers that kdb+ tick gives them.
 pub fn port(role: Role) -> (&'static str, u16) {
@@ -25,6 +25,40 @@ pub fn port(role: Role) -> (&'static str, u16) {
         Role::Router | Role::Tickerplant => ("ipc", 5010),
         Role::Gateway | Role::Rdb | Role::Wdb | Role::Idb | Role::Hdb => ("ipc", 5011),
         Role::Discovery => ("grpc", 5014),
+    }
+}
+
+/// Every port that a role's pods listen on.
+pub fn ports(role: Role) -> Vec<(&'static str, u16)> {
+    let today = (role == Role::Gateway).then_some(("today", TODAY_PORT));
+    [port(role), ("http", HTTP_PORT)].into_iter().chain(today).collect()
+}
+
+/// Each shard has one of each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Volume {
+    Log,
+    /// Segments and history.
+    Data,
+}
+
+impl Volume {
+    pub fn mounted_by(role: Role) -> Option<Self> {
+        if role == Role::Tickerplant { Some(Self::Log) } else { role.uses_shard_folder().then_some(Self::Data) }
+    }
+
+    pub fn writer(self) -> Role {
+        match self {
+            Self::Log => Role::Tickerplant,
+            Self::Data => Role::Wdb,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::Data => "data",
+        }
     }
 }
 
@@ -51,8 +85,13 @@ impl Names {
         format!("{}-admin", self.stack)
     }
 
-    pub fn log_claim(&self, shard: u32) -> String {
-        format!("{}-log-{shard}", self.stack)
+    pub fn claim(&self, volume: Volume, shard: u32) -> String {
+        format!("{}-{}-{shard}", self.stack, volume.as_str())
+    }
+
+    /// Every claim that a shard has.
+    pub fn claims(&self, shard: u32) -> [String; 2] {
+        [Volume::Log, Volume::Data].map(|volume| self.claim(volume, shard))
     }
 
     pub fn client_service(&self, role: Role) -> String {

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{ByteString, api::core::v1::PersistentVolumeClaim};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
+};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tickstack_crds::TickStack;
-use tickstack_spec::{Role, Secrets, Spec, StackConfig, slots};
+use tickstack_spec::{AccessMode, Role, Secrets, Spec, StackConfig, slots};
 
-use crate::names::{self, HTTP_PORT, Names};
+use crate::names::{self, Names, Volume};
 
 const NON_ROOT_USER: u32 = 65532;
 const FILES: &str = "/etc/tickstack";
@@ -52,40 +55,77 @@ impl<'a> Objects<'a> {
     /// Claims, Services and StatefulSets.
     pub fn workloads(&self, default_image: &str) -> Vec<Value> {
         let image = self.spec.image.as_deref().unwrap_or(default_image);
-        let claims = (0..self.spec.shards).map(|shard| self.log_claim(shard));
+        let groups = || slots(self.spec).into_iter().filter(|slot| slot.replica == 0);
+        let claims = groups().filter_map(|slot| {
+            let volume = Volume::mounted_by(slot.role).filter(|volume| volume.writer() == slot.role)?;
+            Some(self.claim(volume, slot.shard?))
+        });
         let fronts = Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| self.client_service(role));
-        let groups = slots(self.spec).into_iter().filter(|slot| slot.replica == 0).flat_map(|slot| {
+        let sets = groups().flat_map(|slot| {
             [self.headless_service(slot.role, slot.shard), self.stateful_set(slot.role, slot.shard, image)]
         });
-        claims.chain(fronts).chain(groups).map(without_blanks).collect()
+        claims.chain(fronts).chain(sets).map(without_blanks).collect()
     }
 
-    fn log_claim(&self, shard: u32) -> Value {
-        let name = self.names.log_claim(shard);
+    fn claim(&self, volume: Volume, shard: u32) -> Value {
+        let storage = &self.spec.storage;
         // A claim's class cannot change, so the spec's is only for new ones, and those still waiting for any class.
-        let class = match self.claims.get(&name).and_then(|claim| claim.spec.as_ref()) {
+        let class = match self.live_claim(volume, shard) {
             Some(live) if live.storage_class_name.is_some() || live.volume_name.is_some() => &live.storage_class_name,
-            _ => &self.spec.storage.storage_class_name,
+            _ => &storage.storage_class_name,
         };
-        let mut claim = self.object("v1", "PersistentVolumeClaim", name, Some(Role::Tickerplant), Some(shard));
+        let size = if volume == Volume::Log { storage.log_size() } else { &storage.size };
+        let name = self.names.claim(volume, shard);
+        let mut claim = self.object("v1", "PersistentVolumeClaim", name, Some(volume.writer()), Some(shard));
         // With no owner, deleting the stack deletes no rows.
         claim["metadata"]["ownerReferences"] = Value::Null;
         claim["spec"] = json!({
-            // A tickerplant's lock on its log keeps out other writers only within one node.
-            "accessModes": ["ReadWriteOnce"],
+            "accessModes": self.access_modes(volume, shard),
             "storageClassName": class,
-            "resources": {"requests": {"storage": self.spec.storage.log_size()}},
+            "resources": {"requests": {"storage": size}},
         });
         claim
     }
 
+    fn live_claim(&self, volume: Volume, shard: u32) -> Option<&PersistentVolumeClaimSpec> {
+        self.claims.get(&self.names.claim(volume, shard))?.spec.as_ref()
+    }
+
+    /// These cannot change either.
+    fn access_modes(&self, volume: Volume, shard: u32) -> Vec<Value> {
+        match (self.live_claim(volume, shard).and_then(|live| live.access_modes.as_ref()), volume) {
+            (Some(live), _) => live.iter().map(|mode| json!(mode)).collect(),
+            // A tickerplant's lock on its log keeps out other writers only within one node.
+            (None, Volume::Log) => vec![json!(AccessMode::ReadWriteOnce)],
+            (None, Volume::Data) => vec![json!(self.spec.storage.access_mode)],
+        }
+    }
+
+    /// Keeps the pods that share a volume on one node, unless it can be mounted on several.
+    ///
+    /// The term matches the pod itself, so the scheduler lets whichever comes first go anywhere, and none depends on
+    /// the wdb being up.
+    fn affinity(&self, role: Role, shard: Option<u32>) -> Option<Value> {
+        let shard = shard.filter(|_| role.uses_shard_folder())?;
+        let sharers: Vec<_> = Role::ALL.into_iter().filter(|role| role.uses_shard_folder()).collect();
+        let term = json!({
+            "topologyKey": "kubernetes.io/hostname",
+            "labelSelector": {
+                "matchLabels": self.selector(None, Some(shard)),
+                "matchExpressions": [{"key": names::ROLE_LABEL, "operator": "In", "values": sharers}],
+            },
+        });
+        let spans_nodes = self.access_modes(Volume::Data, shard).contains(&json!(AccessMode::ReadWriteMany));
+        (!spans_nodes).then(|| json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}))
+    }
+
     fn client_service(&self, role: Role) -> Value {
         let mut service = self.object("v1", "Service", self.names.client_service(role), Some(role), None);
-        let ports = [Some(names::port(role)), (role == Role::Gateway).then_some(("http", HTTP_PORT))];
+        let ports = if role == Role::Gateway { names::ports(role) } else { vec![names::port(role)] };
         service["spec"] = json!({
             "type": self.spec.roles[role].service.clone().unwrap_or_default().r#type,
             "selector": self.selector(Some(role), None),
-            "ports": service_ports(ports.into_iter().flatten()),
+            "ports": service_ports(ports),
         });
         service
     }
@@ -97,7 +137,7 @@ impl<'a> Objects<'a> {
             // Roles must reach each other in order to become ready.
             "publishNotReadyAddresses": true,
             "selector": self.selector(Some(role), shard),
-            "ports": service_ports([names::port(role), ("http", HTTP_PORT)]),
+            "ports": service_ports(names::ports(role)),
         });
         service
     }
@@ -128,12 +168,16 @@ impl<'a> Objects<'a> {
             json!([{"configMap": {"name": self.names.config_map()}}, {"secret": {"name": self.names.secret()}}]);
         let mut volumes = vec![json!({"name": "files", "projected": {"defaultMode": 0o440, "sources": sources}})];
         let mut mounts = vec![json!({"name": "files", "mountPath": FILES, "readOnly": true})];
-        if let (Role::Tickerplant, Some(shard)) = (role, shard) {
+        if let (Some(volume), Some(shard)) = (Volume::mounted_by(role), shard) {
+            let (name, claim) = (volume.as_str(), self.names.claim(volume, shard));
             args.push(format!("--data={DATA}"));
-            volumes.push(json!({"name": "log", "persistentVolumeClaim": {"claimName": self.names.log_claim(shard)}}));
-            mounts.push(json!({"name": "log", "mountPath": DATA}));
+            volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}));
+            // Only the mount is read-only. Asked of the volume, that could attach it so for the writer too.
+            mounts
+                .push(json!({"name": name, "mountPath": DATA, "readOnly": (role != volume.writer()).then_some(true)}));
         }
-        let (port_name, port) = names::port(role);
+        let ports: Vec<_> =
+            names::ports(role).into_iter().map(|(name, port)| json!({"name": name, "containerPort": port})).collect();
         let probe = |path: &str, period: u32, failures: u32| {
             let get = json!({"path": path, "port": "http"});
             json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": period, "failureThreshold": failures})
@@ -142,6 +186,7 @@ impl<'a> Objects<'a> {
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "imagePullSecrets": self.spec.image_pull_secrets,
+            "affinity": self.affinity(role, shard),
             "nodeSelector": settings.node_selector,
             "tolerations": settings.tolerations,
             "securityContext": {
@@ -161,7 +206,7 @@ impl<'a> Objects<'a> {
                     "name": "POD_INDEX",
                     "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}},
                 }],
-                "ports": [{"name": port_name, "containerPort": port}, {"name": "http", "containerPort": HTTP_PORT}],
+                "ports": ports,
                 "resources": settings.resources,
                 "readinessProbe": probe("/readyz", 2, 3),
                 "livenessProbe": probe("/healthz", 10, 12),
@@ -284,6 +329,8 @@ mod tests {
             "attributes": {"region": "eu"},
             "endOfDay": {"time": "17:00"},
             "sharding": {"strategy": "alphabet"},
+            "writedown": {"interval": "1s", "maxBytes": "1Mi"},
+            "storage": {"compression": "lz4", "logRetentionDays": 0, "historyRetentionDays": 30},
         }));
         assert!(before.iter().all(|object| after.contains(object)));
         assert_eq!(after.len() - before.len(), 2 * 5, "a claim, two Services and two StatefulSets for each new shard");

@@ -90,7 +90,7 @@ pub fn plan(
         message: format!("ConfigMap {} is damaged ({error}); delete it to have it made again", names.config_map()),
     })?;
     // With the configuration gone, only the claims say which shards may hold rows.
-    let unread = |shard| observed.claims.contains_key(&names.log_claim(shard)).then(|| names.log_claim(shard));
+    let unread = |shard| names.claims(shard).into_iter().find(|claim| observed.claims.contains_key(claim));
     if let Some(claim) = (spec.shards..MAX_SHARDS).find_map(unread).filter(|_| previous.is_none()) {
         let message =
             format!("spec.shards: claim {claim} would be left unread; raise spec.shards, or delete the claim");
@@ -153,8 +153,10 @@ mod tests {
 
     #[test]
     fn fewer_shards_are_refused_without_the_configuration_too() {
-        let observed = Observed { claims: claim("s-log-1", "any"), ..Observed::default() };
-        assert!(pass(&stack(json!({"shards": 1})), &observed).err().unwrap().message.contains("s-log-1"));
+        for name in ["s-log-1", "s-data-1"] {
+            let observed = Observed { claims: claim(name, "any"), ..Observed::default() };
+            assert!(pass(&stack(json!({"shards": 1})), &observed).err().unwrap().message.contains(name));
+        }
     }
 
     #[test]

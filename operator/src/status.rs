@@ -52,7 +52,11 @@ pub fn status(
         [] => (true, "Serving", "rows can be published and queried".into()),
         _ => (false, "PartsMissing", summarise(&missing)),
     };
-    let degraded = fault.as_ref().map_or((false, "NoFaults", String::new()), |_| (true, reason, message.clone()));
+    // A process in trouble still serves this spec, so it needs a person without holding up `Ready`.
+    let degraded = match fault.clone().or(listed("ProcessDegraded", &view.troubles())) {
+        Some(fault) => (true, fault.reason, fault.message),
+        None => (false, "NoFaults", String::new()),
+    };
 
     let condition = |kind: &str, (holds, reason, message): (bool, &str, String)| {
         let status = if holds { "True" } else { "False" };
@@ -104,7 +108,16 @@ impl View<'_> {
             && self.observed.reports.iter().any(|report| report.name == process.name && report.waiting_for.is_none())
     }
 
-    /// Rows flow without discovery, and with any one replica of the other roles.
+    /// In the order of the processes: reports come in any, which would rewrite the status at every pass.
+    fn troubles(&self) -> Vec<String> {
+        let trouble = |process: &Process| {
+            let report = self.observed.reports.iter().find(|report| report.name == process.name)?;
+            Some(format!("{}: {}", process.name, report.trouble.as_ref()?))
+        };
+        self.processes().iter().filter_map(trouble).collect()
+    }
+
+    /// Rows flow without discovery or a wdb, and with any one replica of the other roles.
     fn missing_parts(&self) -> Vec<String> {
         let Some(config) = self.config else { return vec!["nothing has started".into()] };
         let services =
@@ -113,7 +126,8 @@ impl View<'_> {
         self.processes()
             .chunk_by(|a, b| (a.role, a.shard) == (b.role, b.shard))
             .filter(|replicas| replicas[0].shard < Some(config.shards))
-            .filter(|replicas| replicas[0].role != Role::Discovery && !replicas.iter().any(|one| self.serves(one)))
+            .filter(|replicas| !matches!(replicas[0].role, Role::Discovery | Role::Wdb))
+            .filter(|replicas| !replicas.iter().any(|one| self.serves(one)))
             .map(|replicas| {
                 format!("{} has no ready pod", self.names.stateful_set(replicas[0].role, replicas[0].shard))
             })
@@ -137,12 +151,12 @@ impl View<'_> {
                 (!self.serves(process)).then(|| format!("pod {pod} is not ready"))
             }
         };
-        let unbound = (0..MAX_SHARDS).filter_map(|shard| {
-            let name = self.names.log_claim(shard);
+        let needed =
+            (0..MAX_SHARDS).filter(|&shard| config.processes.iter().any(|process| process.shard == Some(shard)));
+        let unbound = needed.flat_map(|shard| self.names.claims(shard)).filter_map(|name| {
             let claim = self.observed.claims.get(&name)?.spec.as_ref().filter(|claim| claim.volume_name.is_none())?;
             let class = claim.storage_class_name.as_deref().unwrap_or("none");
-            let is_needed = config.processes.iter().any(|process| process.shard == Some(shard));
-            is_needed.then(|| format!("claim {name} (storage class {class}) has no volume"))
+            Some(format!("claim {name} (storage class {class}) has no volume"))
         });
         let awaited: Vec<_> = unbound.chain(config.processes.iter().filter_map(why)).collect();
         if !awaited.is_empty() {
@@ -249,6 +263,8 @@ mod tests {
         assert_eq!(after(|observed| _ = observed.services.remove("s-router")).0, "Ready");
         let unbound = after(|observed| observed.claims = claim("s-log-0", "typo"));
         assert_eq!(unbound.1, "claim s-log-0 (storage class typo) has no volume");
+        let unbound = after(|observed| observed.claims = claim("s-data-0", "typo"));
+        assert_eq!(unbound.1, "claim s-data-0 (storage class typo) has no volume");
         let deleted = after(|observed| {
             observed.claims = claim("s-log-0", "any");
             observed.claims.values_mut().for_each(|claim| claim.metadata.deletion_timestamp = Some(Time(NOW)));
@@ -263,6 +279,20 @@ mod tests {
     fn a_refused_spec_leaves_the_stack_available() {
         let fault = Fault { reason: "ChangeRefused", message: "why".into() };
         assert_eq!(judge(&running(&stack(json!({}))), Err(fault)), ("Available Degraded".into(), "why".into()));
+    }
+
+    #[test]
+    fn trouble_is_quoted_and_leaves_the_stack_ready() {
+        let stack = stack(json!({}));
+        let mut observed = running(&stack);
+        observed.reports[0].trouble = Some("this".into());
+        observed.reports[1].trouble = Some("that".into());
+        observed.reports.reverse();
+        assert_eq!(judge(&observed, Ok(false)).0, "Available Ready Degraded");
+        let degraded = |outcome| status(&stack, &observed, &outcome, NOW).conditions.remove(3);
+        let Condition { reason, message, .. } = degraded(Ok(false));
+        assert_eq!((&*reason, &*message), ("ProcessDegraded", "router-0: this; tickerplant-0: that"));
+        assert_eq!(degraded(Err(Fault { reason: "ChangeRefused", message: "why".into() })).message, "why");
     }
 
     #[test]
