@@ -1,17 +1,18 @@
 //! `tickstack demo`: a built-in stack, a simulated feed and a first query.
 
 use std::io::{self, IsTerminal, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tickstack_spec::{Manifest, Role};
+use jiff::{Timestamp, tz::TimeZone};
+use tickstack_spec::Manifest;
 
 use crate::feed::{Limits, Publisher, Stop, simulate};
 use crate::output::Format;
 use crate::signals::stop_requested;
 use crate::target::{ROUTER_PORT, Target};
-use crate::up::{Folder, HIGHEST_FIRST_PORT, Ports, Settings, Stack};
+use crate::up::{Addresses, Folder, HIGHEST_FIRST_PORT, Ports, Settings, Stack};
 
 const MANIFEST: &str = include_str!("demo.yaml");
 const QUERY: &str = "select trades:count i, volume:sum size, vwap:size wavg price by sym from trade";
@@ -28,7 +29,7 @@ pub struct Args {
     /// Exit after the first query [default in a script]
     #[arg(long)]
     once: bool,
-    /// The router's port when staying; the gateway takes the next two. If one is taken, free ports are used
+    /// The router's port when staying; the gateway takes the next three. If one is taken, free ports are used
     #[arg(long, default_value_t = ROUTER_PORT, value_parser = clap::value_parser!(u16).range(..=HIGHEST_FIRST_PORT))]
     port: u16,
 }
@@ -41,7 +42,7 @@ pub async fn run(args: Args) -> Result<()> {
     let data = data.context("cannot make a temporary folder: set TMPDIR to one that you can write to")?;
     // Nobody connects to a demo that exits, so it leaves the well-known ports to others.
     let ports = Ports::reserve(Ipv4Addr::LOCALHOST.into(), if stay { args.port } else { 0 }).or_else(|_| {
-        note!("Port {} or one of the next two is taken, so the demo uses free ports.", args.port);
+        note!("Port {} or one of the next three is taken, so the demo uses free ports.", args.port);
         Ports::reserve(Ipv4Addr::LOCALHOST.into(), 0)
     })?;
     let settings = Settings { clock_offset_nanos: 0, quiet: true };
@@ -55,15 +56,15 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn serve(stack: &mut Stack, stay: bool) -> Result<()> {
-    note!("Starting a router, two shards (a tickerplant and an rdb each), a gateway and discovery.");
+    note!("Starting a router, two shards (each a tickerplant, rdb, wdb, idb and hdb), a gateway and discovery.");
     let start = Instant::now();
     while let Some(straggler) = stack.advance().await?.first() {
         ensure!(start.elapsed() < START_LIMIT, "the demo did not start: {straggler}");
         stack.pause().await;
     }
-    let (router, gateway) = (stack.address(Role::Router).0, stack.address(Role::Gateway).0);
+    let addresses = stack.addresses();
     let (_feeding, stop) = Stop::new();
-    let mut tour = tokio::task::spawn_blocking(move || tour(router, gateway, stay, &stop));
+    let mut tour = tokio::task::spawn_blocking(move || tour(addresses, stay, &stop));
     loop {
         tokio::select! {
             outcome = &mut tour => return outcome?,
@@ -72,7 +73,7 @@ async fn serve(stack: &mut Stack, stay: bool) -> Result<()> {
     }
 }
 
-fn tour(router: SocketAddr, gateway: SocketAddr, stay: bool, stop: &Stop) -> Result<()> {
+fn tour(Addresses { router, gateway, today, .. }: Addresses, stay: bool, stop: &Stop) -> Result<()> {
     let feed = |rate, rows| {
         let mut publisher = Publisher::connect(router.into())?;
         let outcome = simulate(&mut publisher, None, Limits { rate, rows, seconds: None }, stop);
@@ -90,6 +91,7 @@ fn tour(router: SocketAddr, gateway: SocketAddr, stay: bool, stop: &Stop) -> Res
         return Ok(());
     }
     let (program, host, port) = (std::env::args().next().unwrap_or_default(), gateway.ip(), gateway.port());
+    let open_date = Timestamp::now().to_zoned(TimeZone::UTC).strftime("%Y.%m.%d");
     note!(
         "
 The market stays open. In another terminal:
@@ -97,12 +99,14 @@ The market stays open. In another terminal:
   {program} query --to {gateway}
   {program} subscribe --to {router} trade
   {program} status --to {gateway}
+  {program} end-of-day --to {router} {open_date}
 
 Any kdb+ client works too, with no password:
 
   q        h:hopen `:{gateway}; h \"count trade\"
   Python   pykx.SyncQConnection(\"{host}\", {port}, no_ctx=True)(\"count trade\")
 
+For today alone, with no date column as on a classic rdb, connect to {today}.
 Ctrl-C stops the demo and deletes its data."
     );
     feed(Some(LIVE_RATE), None).map(drop)

@@ -4,6 +4,8 @@ metadata:
   name: demo
 spec:
   shards: 2
+  # Soon enough to watch rows move from the rdbs to the idbs.
+  writedown: {interval: 30s}
   tables:
     - name: trade
       columns:

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tickstack_spec::{Role, Straggler};
+use tickstack_spec::Straggler;
 
 pub use folder::Folder;
 pub use ports::{HIGHEST_FIRST_PORT, Ports};
-pub use stack::{Settings, Stack};
+pub use stack::{Addresses, Settings, Stack};
 
 use crate::manifest_file::ManifestFile;
 use crate::signals::stop_requested;
@@ -31,10 +31,10 @@ pub struct Args {
     /// The manifest. Edits to it are applied while the stack runs
     #[arg(short, long)]
     file: PathBuf,
-    /// Where the stack keeps its logs and settings; made if missing
+    /// Where the stack keeps its logs, history and settings; made if missing
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
-    /// The router's port; the gateway takes the next two. 0 picks free ports
+    /// The router's port; the gateway takes the next three. 0 picks free ports
     #[arg(long, default_value_t = ROUTER_PORT, value_parser = clap::value_parser!(u16).range(..=HIGHEST_FIRST_PORT))]
     port: u16,
     /// The IP address to listen on. Any but loopback needs spec.credentials
@@ -103,9 +103,12 @@ async fn serve(stack: &mut Stack, file: &mut ManifestFile) -> Result<()> {
 }
 
 fn announce(stack: &Stack) {
-    let ((router, _), (gateway, http)) = (stack.address(Role::Router), stack.address(Role::Gateway));
+    let Addresses { router, gateway, http, today } = stack.addresses();
     // The stack is still of use when nobody reads this.
-    _ = writeln!(io::stdout(), "ready: publish and subscribe on {router}, query on {gateway}, HTTP on {http}");
+    _ = writeln!(
+        io::stdout(),
+        "ready: publish and subscribe on {router}, query on {gateway} (today only: {today}), HTTP on {http}"
+    );
 }
 
 /// Says what a slow start or edit is waiting for, and again only when that changes.

@@ -11,8 +11,8 @@ use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde_json::json;
 use tickstack_spec::{
-    Address, MAX_SHARDS, Manifest, Process, Report, Role, Secrets, Site, Slot, StackConfig, Step, Straggler,
-    check_change, next_step, processes, secrets, slots,
+    MAX_SHARDS, Manifest, Process, Report, Role, Secrets, Site, Slot, StackConfig, Step, Straggler, check_change,
+    next_step, processes, secrets, slots,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
@@ -26,11 +26,23 @@ const BUSY_POLL: Duration = Duration::from_millis(40);
 const SETTLED_POLL: Duration = Duration::from_millis(200);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPORT_BYTES: usize = 64 << 10;
+/// Routers go first, while the tickerplants can still take what they hold. Then no role outlives one that it reads.
+const STOP_ORDER: [&[Role]; 4] =
+    [&[Role::Router], &[Role::Gateway, Role::Rdb, Role::Idb, Role::Hdb], &[Role::Wdb], &Role::ALL];
 
 pub struct Settings {
     pub clock_offset_nanos: i64,
     /// Roles log only errors.
     pub quiet: bool,
+}
+
+/// Where clients reach the first router and gateway.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub router: SocketAddr,
+    pub gateway: SocketAddr,
+    pub http: SocketAddr,
+    pub today: SocketAddr,
 }
 
 pub struct Stack {
@@ -95,10 +107,12 @@ impl Stack {
         Ok(())
     }
 
-    /// The kdb+ and HTTP addresses of the first router or gateway.
-    pub fn address(&self, role: Role) -> (SocketAddr, SocketAddr) {
-        let Address { port, http_port, .. } = self.ports.address(Slot { role, shard: None, replica: 0 });
-        (SocketAddr::new(self.ports.host(), port), SocketAddr::new(self.ports.host(), http_port))
+    pub fn addresses(&self) -> Addresses {
+        let [router, gateway] =
+            [Role::Router, Role::Gateway].map(|role| self.ports.address(Slot { role, shard: None, replica: 0 }));
+        let at = |port| SocketAddr::new(self.ports.host(), port);
+        let today = at(gateway.today_port.expect("every gateway has a port for today"));
+        Addresses { router: at(router.port), gateway: at(gateway.port), http: at(gateway.http_port), today }
     }
 
     /// Moves towards the manifest and restarts the dead. Returns the processes that have yet to serve it.
@@ -135,10 +149,9 @@ impl Stack {
         _ = timeout(if calm { SETTLED_POLL } else { BUSY_POLL }, self.child_ended.recv()).await;
     }
 
-    /// Routers go first, while the tickerplants can still take what they hold.
     pub async fn stop(mut self) {
-        for routers_only in [true, false] {
-            let chosen = self.children.iter_mut().filter(|child| !routers_only || child.process.role == Role::Router);
+        for roles in STOP_ORDER {
+            let chosen = self.children.iter_mut().filter(|child| roles.contains(&child.process.role));
             chosen.for_each(Child::ask_to_stop);
             while self.children.iter().any(Child::is_stopping) {
                 _ = timeout(BUSY_POLL, self.child_ended.recv()).await;
@@ -165,8 +178,16 @@ impl Stack {
         self.children.iter_mut().for_each(Child::tend);
         self.children.retain(|child| !child.has_stopped());
         let entry = |child: &Child| {
-            let Process { name, role, shard, port, http_port, .. } = &child.process;
-            json!({"name": name, "role": role, "shard": shard, "pid": child.pid(), "port": port, "httpPort": http_port})
+            let Process { name, role, shard, port, http_port, today_port, .. } = &child.process;
+            json!({
+                "name": name,
+                "role": role,
+                "shard": shard,
+                "pid": child.pid(),
+                "port": port,
+                "httpPort": http_port,
+                "todayPort": today_port,
+            })
         };
         let listing = self.children.iter().map(entry).collect();
         if self.listing != listing {

@@ -33,6 +33,8 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
         // Earlier dates' counts are not known here.
         (end.date <= own.date).then(|| end.messages.saturating_sub(own.messages))
     };
+    // An hdb has whole dates.
+    let offset = |row: &Row| position(row).filter(|_| row.process.role != Role::Hdb).map(|at| at.messages);
     let long = |count: Option<u64>| Value::long(count.map_or(i64::MIN, |count| count as i64));
     let column = |cell: &dyn Fn(&Row) -> Value| Value::from_items(rows.iter().map(cell).collect());
     let columns = [
@@ -44,7 +46,7 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
         ("health", column(&|row| Value::symbol(health(row).0))),
         ("detail", column(&|row| Value::string(health(row).1))),
         ("date", column(&|row| Atom::Date(position(row).map_or(i32::MIN, |at| at.date)).into())),
-        ("offset", column(&|row| long(position(row).map(|at| at.messages)))),
+        ("offset", column(&|row| long(offset(row)))),
         ("lag", column(&|row| long(lag(row)))),
         ("rows", column(&|row| long(row.status.and_then(|status| status.rows)))),
         ("memory", column(&|row| long(row.status.and_then(|status| status.resident_bytes)))),
