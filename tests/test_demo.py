@@ -26,7 +26,7 @@ def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, th
     with socket.create_server((HOST, three_ports)):
         demo = launch.command("demo", "--stay", "--port", three_ports, TMPDIR=str(tmp_path))
         demo.wait_for("Ctrl-C")
-    assert f"Port {three_ports} or one of the next two is taken" in demo.stderr
+    assert f"Port {three_ports} or one of the next three is taken" in demo.stderr
 
     advice = {words[0]: words for words in map(str.split, re.findall(rf"{re.escape(str(BINARY))} (.*)", demo.stderr))}
     eventually(lambda: int(succeeds(*advice["query"], "count trade")) > 10_000)
