@@ -130,6 +130,13 @@ impl Disk for PretendDisk {
         Ok(())
     }
 
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let mut state = self.state();
+        state.spend()?;
+        state.names.remove(name);
+        Ok(())
+    }
+
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.state();
         state.spend()?;

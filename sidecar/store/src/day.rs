@@ -31,6 +31,10 @@ pub(crate) fn dates(disk: &dyn Disk, name_of: fn(Date) -> String) -> Result<Vec<
     Ok(dates)
 }
 
+pub(crate) fn sync_folder(disk: &dyn Disk) -> Result<(), StoreError> {
+    disk.sync().map_err(failed("sync", "the log folder"))
+}
+
 /// A file whose errors name it.
 #[derive(Clone)]
 pub(crate) struct Named {
@@ -96,12 +100,13 @@ impl Day {
     /// Also returns the sync mark.
     pub fn open(disk: &dyn Disk, date: Date) -> Result<(Day, u64), StoreError> {
         let day = Day { date, log: Named::open(disk, &log_name(date))?, side: Named::open(disk, &side_name(date))? };
+        day.sync_mark().map(|mark| (day, mark))
+    }
+
+    pub fn sync_mark(&self) -> Result<u64, StoreError> {
         let mut header = [0; side::HEADER_BYTES];
-        day.side.file.read_at(0, &mut header).map_err(failed("read the header of", &day.side.name))?;
-        match side::parse_header(&header) {
-            Ok(synced) => Ok((day, synced)),
-            Err(cause) => Err(StoreError::Header { file: side_name(date), cause }),
-        }
+        self.side.file.read_at(0, &mut header).map_err(failed("read the header of", &self.side.name))?;
+        side::parse_header(&header).map_err(|cause| StoreError::Header { file: side_name(self.date), cause })
     }
 
     /// Sound records from `start`, up to byte `side_end` at most, and the place after them. Damage is an error only

@@ -15,6 +15,8 @@ pub trait Disk: Send + Sync {
     /// Makes an empty file, in place of any that has the name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// A missing name is no error.
+    fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }
 
@@ -84,6 +86,13 @@ impl Disk for Directory {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::remove_file(self.path.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -9,13 +9,14 @@ use tickstack_kdb::ipc::DecodeError;
 use tickstack_kdb::log;
 use tickstack_kdb::log::side::{self, Extent, Label, Record};
 
-use crate::day::{Buffers, Day, Named, dates, log_name, side_name};
+use crate::day::{Buffers, Day, Named, dates, log_name, side_name, sync_folder};
 use crate::error::failed;
-use crate::{Disk, JournalReader, Position, StoreError};
+use crate::logs::Logs;
+use crate::{Deletion, Disk, JournalReader, Position, StoreError};
 
 /// After any error the files' state is unknown: drop the journal, and open it again.
 pub struct Journal {
-    disk: Arc<dyn Disk>,
+    logs: Arc<Logs>,
     day: Day,
     written: Position,
     synced: Position,
@@ -45,7 +46,8 @@ impl Journal {
         today: Date,
         mut replay: impl FnMut(Record, &[u8], Position) -> Result<(), DecodeError>,
     ) -> Result<(Journal, Recovered), StoreError> {
-        let known = dates(&*disk, side_name)?;
+        let logs = Logs::open(disk.clone())?;
+        let known = logs.dates()?;
         for date in dates(&*disk, log_name)?.into_iter().filter(|date| !known.contains(date)) {
             if Named::open(&*disk, &log_name(date))?.size()? > log::HEADER.len() as u64 {
                 return Err(StoreError::NoSideFile { file: log_name(date) });
@@ -84,12 +86,12 @@ impl Journal {
         day.side.truncate(end.side)?;
         sync_folder(&*disk)?;
         SyncJob { day: day.clone(), through: end }.run()?;
-        Ok((Journal::at(disk, day, end, log_size), recovered))
+        Ok((Journal::at(logs, day, end, log_size), recovered))
     }
 
-    fn at(disk: Arc<dyn Disk>, day: Day, end: Position, log_size: u64) -> Journal {
+    fn at(logs: Arc<Logs>, day: Day, end: Position, log_size: u64) -> Journal {
         let pending = Pending { end, log: Vec::new(), side: Vec::new() };
-        Journal { disk, day, written: end, synced: end, log_size, pending }
+        Journal { logs, day, written: end, synced: end, log_size, pending }
     }
 
     /// The end of what readers can see, and a crash of the process would keep.
@@ -103,17 +105,28 @@ impl Journal {
     }
 
     pub fn reader(&self, from: Position) -> JournalReader {
-        JournalReader::new(self.disk.clone(), from)
+        JournalReader::new(self.logs.clone(), from)
+    }
+
+    /// The dates that have logs, oldest first. The last is the open one.
+    pub fn dates(&self) -> Result<Vec<Date>, StoreError> {
+        self.logs.dates()
+    }
+
+    /// Gives up the logs up to that of `date` at once. Their files stay until the deletion is run.
+    pub fn begin_deletion(&self, date: Date) -> Deletion {
+        assert!(date < self.day.date, "the open date is never deleted");
+        self.logs.give_up_through(date)
     }
 
     /// The start of the oldest log.
     pub fn beginning(&self) -> Result<Position, StoreError> {
-        Ok(Position::start_of(dates(&*self.disk, side_name)?.first().copied().unwrap_or(self.day.date)))
+        Ok(Position::start_of(self.dates()?.first().copied().unwrap_or(self.day.date)))
     }
 
     /// `position`; or, if its date has no log, the start of the next that has.
     pub fn first_kept_from(&self, position: Position) -> Result<Position, StoreError> {
-        let date = dates(&*self.disk, side_name)?.into_iter().find(|&date| date >= position.date);
+        let date = self.dates()?.into_iter().find(|&date| date >= position.date);
         Ok(position.max(Position::start_of(date.unwrap_or(self.day.date))))
     }
 
@@ -170,9 +183,9 @@ impl Journal {
         self.sync()?;
         let mut records = Vec::new();
         Record::Checkpoint(checkpoint).put(&mut records);
-        create_day(&*self.disk, date, &records)?;
+        create_day(&*self.logs.disk, date, &records)?;
         let end = Position::start_of(date).after(&Record::Checkpoint(checkpoint), records.len());
-        *self = Journal::at(self.disk.clone(), Day::open(&*self.disk, date)?.0, end, log::HEADER.len() as u64);
+        *self = Journal::at(self.logs.clone(), self.logs.day(date)?, end, log::HEADER.len() as u64);
         Ok(())
     }
 }
@@ -201,8 +214,4 @@ fn create_day(disk: &dyn Disk, date: Date, records: &[u8]) -> Result<(), StoreEr
     sync_folder(disk)?;
     disk.rename(STAGING, &side_name(date)).map_err(failed("rename", STAGING))?;
     sync_folder(disk)
-}
-
-fn sync_folder(disk: &dyn Disk) -> Result<(), StoreError> {
-    disk.sync().map_err(failed("sync", "the log folder"))
 }

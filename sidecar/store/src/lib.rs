@@ -5,6 +5,7 @@ mod day;
 mod disk;
 mod error;
 mod journal;
+mod logs;
 mod reader;
 
 pub use chunk::{Chunk, Position};
@@ -12,4 +13,5 @@ pub use day::log_name;
 pub use disk::{Directory, Disk, File};
 pub use error::StoreError;
 pub use journal::{Journal, Recovered, SyncJob};
+pub use logs::Deletion;
 pub use reader::{JournalReader, Read};

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use tickstack_kdb::Date;
 
-use crate::day::{Buffers, Day, dates, side_name};
-use crate::{Chunk, Disk, Position, StoreError};
+use crate::day::{Buffers, Day};
+use crate::logs::Logs;
+use crate::{Chunk, Position, StoreError};
 
-/// Holds one chunk however far behind it is, and shares nothing with the writer.
+/// Holds one chunk however far behind it is, and never delays the writer. It finishes a date that is deleted under it,
+/// and fails at one that was deleted before it got there.
 pub struct JournalReader {
-    disk: Arc<dyn Disk>,
+    logs: Arc<Logs>,
     at: Position,
     day: Option<Day>,
     buffers: Buffers,
@@ -24,8 +26,8 @@ pub enum Read<'a> {
 }
 
 impl JournalReader {
-    pub(crate) fn new(disk: Arc<dyn Disk>, at: Position) -> JournalReader {
-        JournalReader { disk, at, day: None, buffers: Buffers::default() }
+    pub(crate) fn new(logs: Arc<Logs>, at: Position) -> JournalReader {
+        JournalReader { logs, at, day: None, buffers: Buffers::default() }
     }
 
     pub fn position(&self) -> Position {
@@ -39,7 +41,7 @@ impl JournalReader {
         }
         let day = match self.day.take().filter(|day| day.date == self.at.date) {
             Some(day) => day,
-            None => Day::open(&*self.disk, self.at.date)?.0,
+            None => self.logs.day(self.at.date)?,
         };
         let day = self.day.insert(day);
         let side_end = if day.date == end.date { end.side } else { day.side.size()? };
@@ -49,11 +51,10 @@ impl JournalReader {
             return Ok(Read::Chunk(chunk, next));
         }
 
-        let mark = Day::open(&*self.disk, day.date)?.1;
-        if side_end < mark {
+        if side_end < day.sync_mark()? {
             return Err(day.side.damaged(side_end, "the file ends early"));
         }
-        let next = dates(&*self.disk, side_name)?.into_iter().find(|&date| date > day.date).unwrap_or(end.date);
+        let next = self.logs.date_after(day.date)?.unwrap_or(end.date);
         self.at = Position::start_of(next);
         Ok(Read::NextDate(next))
     }

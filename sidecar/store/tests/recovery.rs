@@ -1,12 +1,13 @@
 //! Recovery on real files. The simulation covers crashes at every step.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{fs, io};
 
 use tickstack_kdb::Date;
 use tickstack_kdb::log::side::{Arrivals, Label, Origin};
-use tickstack_store::{Directory, Journal, Position, Read, StoreError};
+use tickstack_store::{Directory, Disk, File, Journal, JournalReader, Position, Read, StoreError};
 
 const DAY: Date = Date(8767);
 
@@ -110,4 +111,96 @@ fn a_reader_crosses_dates_and_reports_a_closed_one_that_was_cut() {
 
     fs::write(&side, &fs::read(&side).unwrap()[..24]).unwrap();
     assert!(matches!(read_all(), Err(StoreError::Damaged { .. })));
+}
+
+/// Logs of `DAY`, the third day after and the sixth, each holding one message.
+fn three_dates(disk: Arc<dyn Disk>) -> Journal {
+    let (mut journal, _) = Journal::open(disk, DAY, |_, _, _| Ok(())).unwrap();
+    add(&mut journal, b"first");
+    for (days, message) in [(3, "second"), (6, "third")] {
+        journal.roll(Date(DAY.0 + days), b"state").unwrap();
+        add(&mut journal, message.as_bytes());
+    }
+    journal
+}
+
+fn read_to_end(mut reader: JournalReader, journal: &Journal) -> Result<String, StoreError> {
+    let mut messages = String::new();
+    loop {
+        match reader.read(journal.written())? {
+            Read::Chunk(chunk, _) => messages += str::from_utf8(chunk.log).unwrap(),
+            Read::NextDate(_) => messages += " ",
+            Read::CaughtUp => return Ok(messages),
+        }
+    }
+}
+
+#[test]
+fn a_reader_finishes_a_date_deleted_under_it_and_fails_rather_than_skip_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = three_dates(Arc::new(Directory::lock(folder.path()).unwrap().unwrap()));
+    let [mut in_time, mut late, unopened] = [(); 3].map(|()| journal.reader(Position::start_of(DAY)));
+    for reader in [&mut in_time, &mut late] {
+        assert!(matches!(reader.read(journal.written()), Ok(Read::Chunk(..))));
+    }
+    journal.begin_deletion(DAY).run().unwrap();
+    assert_eq!(read_to_end(in_time, &journal).unwrap(), " second third");
+    assert!(read_to_end(unopened, &journal).unwrap_err().to_string().contains("tick2024.01.02: its retention"));
+    journal.begin_deletion(Date(DAY.0 + 3)).run().unwrap();
+    assert!(read_to_end(late, &journal).unwrap_err().to_string().contains("tick2024.01.05: its retention"));
+}
+
+/// Fails once it has changed so many names.
+struct Dying(Directory, AtomicI32);
+
+impl Dying {
+    fn spend(&self) -> io::Result<&Directory> {
+        if self.1.fetch_sub(1, Ordering::Relaxed) > 0 { Ok(&self.0) } else { Err(io::Error::other("a crash")) }
+    }
+}
+
+impl Disk for Dying {
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.0.list()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.0.open(name)
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.spend()?.create(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.spend()?.rename(from, to)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.spend()?.remove(name)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_deletion_leaves_the_later_dates_whole_and_nothing_else() {
+    for steps in 0.. {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Arc::new(Dying(Directory::lock(folder.path()).unwrap().unwrap(), i32::MAX.into()));
+        let journal = three_dates(disk.clone());
+        disk.1.store(steps, Ordering::Relaxed);
+        let finished = journal.begin_deletion(Date(DAY.0 + 3)).run().is_ok();
+        drop((journal, disk));
+
+        let (journal, _) = open(folder.path()).unwrap();
+        let left = &["first", "second", "third"][steps.min(2) as usize..];
+        assert_eq!(read_to_end(journal.reader(journal.beginning().unwrap()), &journal).unwrap(), left.join(" "));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2 * left.len() + 1, "a pair each, and the lock");
+        if finished {
+            break;
+        }
+    }
 }
