@@ -13,6 +13,7 @@ macro_rules! note {
 }
 
 mod demo;
+mod end_of_day;
 mod feed;
 mod manifest_file;
 mod output;
@@ -42,6 +43,8 @@ enum Command {
     Subscribe(subscribe::Args),
     /// Show each process's health, offset, lag and memory
     Status(status::Args),
+    /// Close a trading date, and wait until the history holds it
+    EndOfDay(end_of_day::Args),
     /// Run one role, as a pod does
     Role(role::Args),
 }
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         Command::Query(args) => query::run(args),
         Command::Subscribe(args) => subscribe::run(args),
         Command::Status(args) => status::run(args),
+        Command::EndOfDay(args) => end_of_day::run(args),
         Command::Role(args) => role::run(args),
     };
     match outcome {

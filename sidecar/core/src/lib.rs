@@ -17,5 +17,5 @@ pub use merge::Merge;
 pub use offset::{Offset, Runs};
 pub use rdb::{Part, Rdb, RdbError, Snapshot, Wait};
 pub use schema::{Column, Schema, TableSchema};
-pub use subscription::{Filter, Syms};
+pub use subscription::{Filter, Syms, Wanted};
 pub use tickstack_store::Position;

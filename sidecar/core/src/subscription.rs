@@ -43,9 +43,16 @@ impl Syms {
     }
 }
 
-/// Table → the symbols wanted of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub syms: Syms,
+    /// How many columns the subscriber was told of. It would fail on rows with any that were added since.
+    pub width: usize,
+}
+
+/// Table → what is wanted of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Filter(pub BTreeMap<Symbol, Syms>);
+pub struct Filter(pub BTreeMap<Symbol, Wanted>);
 
 impl Filter {
     /// Appends a ``(`upd;`table;rows)`` frame for each message of `chunk` that has rows wanted.
@@ -54,10 +61,12 @@ impl Filter {
         for entry in chunk.records() {
             let (Record::Message(_, label), message, _) = entry? else { continue };
             let mut update = Update::parse(message)?;
-            let Some(syms) = self.0.get(update.table) else { continue };
-            let (_, table) = (schema.find(update.table).filter(|(_, table)| update.width <= table.columns.len()))
-                .ok_or(DecodeError::Malformed("message: it does not fit the manifest's tables"))?;
-            let columns: Vec<&[u8]> = (0..update.width).map(|_| update.columns.skip()).collect::<Result<_, _>>()?;
+            let Some(Wanted { syms, width }) = self.0.get(update.table) else { continue };
+            let (_, table) =
+                (schema.find(update.table).filter(|(_, table)| (SYM + 1..=table.columns.len()).contains(width)))
+                    .ok_or(DecodeError::Malformed("subscription: it does not fit the manifest's tables"))?;
+            let columns: Vec<&[u8]> =
+                (0..update.width.min(*width)).map(|_| update.columns.skip()).collect::<Result<_, _>>()?;
 
             let logged = label.arrivals.count();
             let mut wanted = logged;
@@ -72,8 +81,8 @@ impl Filter {
             }
             let push = |out: &mut Vec<u8>| {
                 put_update_header(out, update.table);
-                put_table_header(out, Attribute::None, &table.names);
-                for (index, column) in table.columns.iter().enumerate() {
+                put_table_header(out, Attribute::None, &table.names[..*width]);
+                for (index, column) in table.columns[..*width].iter().enumerate() {
                     match columns.get(index) {
                         None => column.put_missing(out, wanted),
                         Some(whole) if wanted == logged => out.extend_from_slice(whole),
@@ -90,8 +99,9 @@ impl Filter {
     }
 
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
-        for (table, syms) in &self.0 {
+        for (table, Wanted { syms, width }) in &self.0 {
             put_name(out, table);
+            out.extend_from_slice(&(*width as u32).to_le_bytes());
             tickstack_kdb::ipc::encode_into(out, &syms.to_value());
         }
     }
@@ -99,8 +109,9 @@ impl Filter {
     pub(crate) fn read(reader: &mut Reader) -> Result<Filter, DecodeError> {
         let mut filter = Filter::default();
         while !reader.rest().is_empty() {
-            let table = Symbol::new(reader.name()?);
-            filter.0.insert(table, Syms::from_value(&reader.value()?).ok_or(DecodeError::Malformed("filter"))?);
+            let (table, width) = (Symbol::new(reader.name()?), reader.fixed::<u32>()? as usize);
+            let syms = Syms::from_value(&reader.value()?).ok_or(DecodeError::Malformed("filter"))?;
+            filter.0.insert(table, Wanted { syms, width });
         }
         Ok(filter)
     }

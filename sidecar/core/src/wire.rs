@@ -73,6 +73,8 @@ pub enum Request<'a> {
     Follow { from: Option<Offset>, filter: Option<Filter> },
     /// To a tickerplant: stream [`Event`]s from as much of the log before `from` as still stands.
     Resume { from: Option<Offset>, synced_only: bool },
+    /// To a tickerplant: answer with its [`LogDates`].
+    LogDates,
     /// To an hdb: answer with its [`History`].
     History,
     /// To an rdb: answer a serialised part of a query from the rows before `end`. An empty one asks only
@@ -95,6 +97,7 @@ impl<'a> Request<'a> {
                 out.extend_from_slice(&[VERSION, 5, from.is_some().into(), (*synced_only).into()]);
                 from.iter().for_each(|from| from.put(out));
             }
+            Request::LogDates => out.extend_from_slice(&[VERSION, 7]),
             Request::History => out.extend_from_slice(&[VERSION, 6]),
             Request::Query { end, query } => {
                 out.extend_from_slice(&[VERSION, 4]);
@@ -121,6 +124,7 @@ impl<'a> Request<'a> {
                 Request::Resume { from, synced_only: synced_only == 1 }
             }
             [VERSION, 6] => Request::History,
+            [VERSION, 7] => Request::LogDates,
             [VERSION, 4] => Request::Query { end: Offset::read(&mut reader)?, query: reader.rest() },
             _ => return Err(DecodeError::Malformed("request, perhaps from a newer release")),
         })
@@ -145,6 +149,21 @@ impl End {
     pub fn read(body: &[u8]) -> Result<End, DecodeError> {
         let mut reader = open_packet(body)?;
         Ok(End { offset: Offset::read(&mut reader)?, highest_arrival: reader.fixed()? })
+    }
+}
+
+/// The dates that a tickerplant has logs of, oldest first. The last is the open one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogDates(pub Vec<Date>);
+
+impl LogDates {
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_packet(out, MessageKind::Response, |out| out.extend(self.0.iter().flat_map(|date| date.0.to_le_bytes())));
+    }
+
+    pub fn read(body: &[u8]) -> Result<LogDates, DecodeError> {
+        let (dates, []) = open_packet(body)?.rest().as_chunks() else { return Err(UNKNOWN) };
+        Ok(LogDates(dates.iter().map(|&date| Date(i32::from_le_bytes(date))).collect()))
     }
 }
 
@@ -236,7 +255,7 @@ impl<'a> Write<'a> {
 /// A tickerplant's word to a router. What it says of an item comes before the confirmation that covers the item.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Receipt {
-    /// Every item sent on this connection, up to `sequence`, is dealt with for good.
+    /// Every item sent on this connection, up to `sequence`, is dealt with for good; and `date` is open.
     Confirmed { sequence: u64, date: Date },
     /// The producer is now held by `holder`: by `token` itself, unless a higher one came first.
     Claimed { sequence: u64, token: i64, holder: i64, highest_arrival: i64, marks: Marks },

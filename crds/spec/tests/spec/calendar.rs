@@ -61,3 +61,32 @@ fn every_instant_is_in_the_next_date_to_end() {
 fn a_wild_clock_still_has_a_date() {
     assert!(calendar("").trading_date(Timestamp::MIN) < calendar("").trading_date(Timestamp::MAX));
 }
+
+#[test]
+fn each_day_has_exactly_one_roll_while_the_clocks_change() {
+    let changes = [
+        ("America/New_York", "2024-03-08T12:00Z"),
+        ("America/New_York", "2024-11-01T12:00Z"),
+        ("Europe/London", "2024-03-29T12:00Z"),
+        ("Europe/London", "2024-10-25T12:00Z"),
+        // By half an hour.
+        ("Australia/Lord_Howe", "2024-04-05T00:00Z"),
+        ("Australia/Lord_Howe", "2024-10-04T00:00Z"),
+        // At midnight.
+        ("America/Santiago", "2024-04-05T12:00Z"),
+        ("America/Santiago", "2024-09-06T12:00Z"),
+    ];
+    // Each zone skips one of these and repeats one.
+    let times = ["17:10:42", "00:00", "00:30", "01:00", "01:45:15", "02:00", "02:15", "03:00", "23:30"];
+    for ((zone, start), time) in changes.into_iter().flat_map(|change| times.map(|time| (change, time))) {
+        let calendar = calendar(&format!("time: {time}, timezone: {zone}"));
+        let instants = at(start).series(5.minutes()).take(4 * 24 * 12 + 1);
+        let mut opened: Vec<_> = instants.map(|instant| calendar.trading_date(instant)).collect();
+        opened.dedup();
+        assert_eq!(opened, opened[0].series(1.day()).take(5).collect::<Vec<_>>(), "{time} in {zone} from {start}");
+        for dates in opened.windows(2) {
+            let end = calendar.end_of(dates[0]);
+            assert_eq!([end - 1.nanosecond(), end].map(|instant| calendar.trading_date(instant)), dates);
+        }
+    }
+}

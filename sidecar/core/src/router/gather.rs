@@ -36,18 +36,16 @@ impl Gather<'_> {
         call.produced.is_some_and(|(producer, _)| !self.feed.tokens.get(producer).is_some_and(is_answered))
     }
 
-    /// Takes all of the call's rows or none. `allowed` says whether the feed may publish to a table, by its number.
-    pub fn publish(&mut self, call: Publication, allowed: impl Fn(usize) -> bool) -> Result<(), Refusal> {
+    /// Takes all of the call's rows or none. `allowed` says whether the feed may publish to a table, by its name.
+    pub fn publish(&mut self, call: Publication, allowed: impl Fn(&[u8]) -> bool) -> Result<(), Refusal> {
         let mut batches = Vec::with_capacity(1);
         let (schema, mut bytes) = (&self.router.schema, 0);
         let checked = call.for_each_table(|name, data| {
             let (number, table) = schema.find(name).ok_or_else(|| Refusal::UnknownTable {
                 table: Symbol::new(&name[..name.len().min(256)]),
-                known: join(
-                    schema.tables().iter().enumerate().filter(|(n, _)| allowed(*n)).map(|(_, known)| &known.name),
-                ),
+                known: join(schema.tables().iter().map(|known| &known.name).filter(|name| allowed(name))),
             })?;
-            if !allowed(number) {
+            if !allowed(name) {
                 return Err(Refusal::Access(table.name.clone()));
             }
             let batch = conform(table, data, self.now.stamp)?;

@@ -8,6 +8,7 @@ mod outbox;
 mod producer;
 mod refusal;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
@@ -97,6 +98,12 @@ impl Router {
         }
     }
 
+    /// Checks later batches against `schema`. Call [`Router::take_accepted`] first, which counts by the old one.
+    pub fn set_schema(&mut self, schema: Arc<Schema>) {
+        self.accepted = vec![0; schema.tables().len()];
+        self.schema = schema;
+    }
+
     /// Takes in new shards, and sends later rows by `placement`.
     pub fn reshard(&mut self, shards: usize, placement: Placement) {
         self.outboxes.resize_with(shards.max(self.outboxes.len()), || Outbox::new(self.sender));
@@ -110,14 +117,34 @@ impl Router {
 
     /// The latest date that the clock or any shard has shown.
     pub fn date(&mut self, now: Now) -> Date {
-        self.date = self.date.max(now.date);
+        self.advance_to(now.date);
         self.date
+    }
+
+    /// Moves every shard on to `date` if it is later, after the rows that are already held for it.
+    pub fn advance_to(&mut self, date: Date) {
+        self.date = self.date.max(date);
+    }
+
+    /// Closes `date` if it is the open one, and opens `next`. Safe to repeat.
+    pub fn close_date(&mut self, date: Date, next: Date) -> Result<(), Refusal> {
+        match date.cmp(&self.date) {
+            Ordering::Less => {}
+            Ordering::Equal => self.advance_to(next),
+            Ordering::Greater => return Err(Refusal::NotYetOpen { date, open: self.date }),
+        }
+        Ok(())
+    }
+
+    /// Whether every shard has said that it has a later date open.
+    pub fn has_closed(&self, date: Date) -> bool {
+        self.outboxes.iter().all(|outbox| outbox.open > date)
     }
 
     /// Keeps later rows after all that this shard has logged, whatever the clock says.
     pub fn observe(&mut self, end: End) {
         self.last_arrival = self.last_arrival.max(end.highest_arrival);
-        self.date = self.date.max(end.offset.position.date);
+        self.advance_to(end.offset.position.date);
     }
 
     /// Begins taking the messages of one socket read.
@@ -189,9 +216,10 @@ impl Router {
         self.outboxes.iter().map(Outbox::unconfirmed_bytes).max().unwrap_or(0)
     }
 
-    /// The rows accepted for each table since the last call.
-    pub fn take_accepted(&mut self) -> impl Iterator<Item = u64> {
-        self.accepted.iter_mut().map(std::mem::take)
+    /// The tables that have had rows accepted since the last call, and how many.
+    pub fn take_accepted(&mut self) -> impl Iterator<Item = (&Symbol, u64)> {
+        let tables = self.schema.tables().iter().zip(&mut self.accepted);
+        tables.filter(|(_, rows)| **rows > 0).map(|(table, rows)| (&table.name, std::mem::take(rows)))
     }
 
     pub fn take_repeated(&mut self) -> u64 {
@@ -201,13 +229,14 @@ impl Router {
     /// A connection to the shard has opened, with `end` as its first word.
     pub fn handle_connected(&mut self, shard: usize, end: End) {
         self.observe(end);
-        self.outboxes[shard].rewind();
+        self.outboxes[shard].rewind(end.offset.position.date);
     }
 
     pub fn handle_receipt(&mut self, shard: usize, receipt: Receipt) {
         match receipt {
             Receipt::Confirmed { sequence, date } => {
-                self.date = self.date.max(date);
+                self.advance_to(date);
+                self.outboxes[shard].open = date;
                 self.outboxes[shard].confirm(sequence);
             }
             Receipt::Claimed { sequence, token, holder, highest_arrival, marks } => {
@@ -226,7 +255,7 @@ impl Router {
     }
 
     pub fn shards_with_output(&self) -> impl Iterator<Item = usize> {
-        (0..self.outboxes.len()).filter(|&shard| self.outboxes[shard].has_output())
+        (0..self.outboxes.len()).filter(|&shard| self.outboxes[shard].has_output(self.date))
     }
 
     /// The next frame to write to the shard.

@@ -30,6 +30,10 @@ pub(super) struct Outbox {
     /// A client waits for this sequence; and the last for which this connection has been told so.
     awaited: u64,
     hurried: u64,
+    /// The shard's open date, as it last said.
+    pub open: Date,
+    /// The latest date that this connection has been asked to open.
+    asked: Date,
 }
 
 /// Consecutive rows of one table. They become one log message however many the feed sent them in.
@@ -67,6 +71,8 @@ impl Outbox {
             sent: 0,
             awaited: 0,
             hurried: 0,
+            open: Date(i32::MIN),
+            asked: Date(i32::MIN),
         }
     }
 
@@ -136,12 +142,17 @@ impl Outbox {
     }
 
     /// A new connection gets everything unconfirmed again.
-    pub fn rewind(&mut self) {
-        (self.sent, self.hurried) = (0, 0);
+    pub fn rewind(&mut self, open: Date) {
+        (self.sent, self.hurried, self.open, self.asked) = (0, 0, open, open);
     }
 
-    pub fn has_output(&self) -> bool {
-        self.sent < self.unconfirmed.len() || self.awaited > self.hurried.max(self.confirmed)
+    /// `date` is the router's, which a shard must learn even if no rows go there.
+    pub fn has_output(&self, date: Date) -> bool {
+        self.sent < self.unconfirmed.len() || self.needs_hurrying() || date > self.asked.max(self.open)
+    }
+
+    fn needs_hurrying(&self) -> bool {
+        self.awaited > self.hurried.max(self.confirmed)
     }
 
     pub fn next_frame(&mut self, date: Date) -> Option<Bytes> {
@@ -149,8 +160,8 @@ impl Outbox {
             self.sent += 1;
             return Some(frame.clone());
         }
-        self.has_output().then(|| {
-            self.hurried = self.origin.sequence;
+        self.has_output(date).then(|| {
+            (self.hurried, self.asked) = (self.origin.sequence, date);
             let mut frame = vec![0; Write::PREFIX_BYTES];
             Write::seal(&mut frame, date, true);
             frame.into()

@@ -1,7 +1,7 @@
-//! Why a batch is refused.
+//! Why a batch, or the closing of a date, is refused.
 
-use tickstack_kdb::Symbol;
 use tickstack_kdb::ipc::DecodeError;
+use tickstack_kdb::{Date, Symbol};
 
 /// The text starts with the word that q would signal.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -34,6 +34,8 @@ pub enum Refusal {
     Fenced(Symbol),
     #[error("sequence: batch {0} was refused and later ones have been stored since; send it under a new number")]
     Overtaken(i64),
+    #[error("domain: {date} cannot be closed, because it has not been opened: the open date is {open}")]
+    NotYetOpen { date: Date, open: Date },
     #[error("badmsg: {0}")]
     Decode(#[from] DecodeError),
 }
@@ -50,6 +52,7 @@ impl Refusal {
             }
             Refusal::TooLarge { .. } | Refusal::TooManyProducers(_) => "limit",
             Refusal::Fenced(_) | Refusal::Overtaken(_) => "producer",
+            Refusal::NotYetOpen { .. } => "date",
             Refusal::Decode(_) => "bytes",
         }
     }

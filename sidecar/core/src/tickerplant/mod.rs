@@ -2,17 +2,21 @@
 
 mod cursor;
 mod ledger;
+mod retention;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use cursor::Cursor;
 use ledger::Ledger;
+pub use retention::last_expired;
 use tickstack_kdb::Date;
 use tickstack_kdb::ipc::DecodeError;
 use tickstack_kdb::log::side::{Label, Record};
 use tickstack_spec::Durability;
-use tickstack_store::{Disk, Journal, Recovered, StoreError, SyncJob};
+use tickstack_store::{Deletion, Disk, Journal, Recovered, StoreError, SyncJob};
 
 use crate::wire::{End, Event, Item, Receipt, Write};
 use crate::{Filter, Offset, Position, Schema};
@@ -37,6 +41,8 @@ pub struct Tickerplant {
 #[derive(Default)]
 pub struct Link {
     owed: VecDeque<(Position, Receipt)>,
+    /// The sequence and date of the last confirmation.
+    told: Option<(u64, Date)>,
 }
 
 impl Tickerplant {
@@ -126,20 +132,24 @@ impl Tickerplant {
         Ok(last)
     }
 
-    /// Appends the frames of the receipts that are now true.
+    /// Appends the frames of the receipts that are now true. A new date is news in itself: routers take it to the
+    /// other shards.
     pub fn put_receipts(&self, link: &mut Link, out: &mut Vec<u8>) {
         let safe = match self.durability {
             Durability::Disk => self.journal.synced(),
             Durability::Process => self.journal.written(),
         };
-        let mut confirmation = None;
+        let (mut confirmed, date) = (None, self.journal.written().date);
         while let Some((_, receipt)) = link.owed.pop_front_if(|(needs, _)| *needs <= safe) {
             match receipt {
-                Receipt::Confirmed { .. } => confirmation = Some(receipt),
+                Receipt::Confirmed { sequence, .. } => confirmed = Some(sequence),
                 other => other.put_frame(out),
             }
         }
-        confirmation.iter().for_each(|receipt| receipt.put_frame(out));
+        let sequence = confirmed.or(link.told.map(|(sequence, _)| sequence)).unwrap_or(0);
+        if link.told.replace((sequence, date)) != link.told {
+            Receipt::Confirmed { sequence, date }.put_frame(out);
+        }
     }
 
     /// One sync serves every link. `None` if all is on disk.
@@ -151,15 +161,26 @@ impl Tickerplant {
         self.journal.finish_sync(through);
     }
 
+    /// The dates that have logs, oldest first. The last is the open one.
+    pub fn dates(&self) -> Result<Vec<Date>, StoreError> {
+        self.journal.dates()
+    }
+
+    /// Gives up the logs up to that of `date`, which [`last_expired`] chose.
+    pub fn begin_deletion(&self, date: Date) -> Deletion {
+        self.journal.begin_deletion(date)
+    }
+
     /// A cursor for a follower, and the event that opens its stream. With a filter it yields subscribers' frames.
     pub fn follow(
         &self,
         from: Option<Offset>,
         filter: Option<(Filter, Arc<Schema>)>,
     ) -> Result<(Cursor, Event<'static>), StoreError> {
-        let end = self.journal.written();
-        let resumed = from.and_then(|from| self.ledger.runs.carry_over(from)).filter(|&at| at <= end);
-        let at = resumed.map_or_else(|| self.journal.beginning(), Ok)?;
+        let (beginning, end) = (self.journal.beginning()?, self.journal.written());
+        let resumed =
+            from.and_then(|from| self.ledger.runs.carry_over(from)).filter(|at| (beginning..=end).contains(at));
+        let at = resumed.unwrap_or(beginning);
         let start =
             Event::Start { at, afresh: from.is_some() && resumed.is_none(), end, runs: self.ledger.runs.clone() };
         Ok((Cursor::new(self.journal.reader(at), filter), start))

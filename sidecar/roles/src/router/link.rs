@@ -30,6 +30,7 @@ async fn exchange(shared: &Shared, shard: usize) -> Result<Infallible, PeerError
     let mut peer = dial_tickerplant(&shared.desk.node, shard as u32).await?;
     let end = End::read(&peer.call(&Request::Write.frame()).await?)?;
     shared.with_core(|core| core.handle_connected(shard, end));
+    shared.receipts.send_replace(());
     shared.troubles.send_modify(|troubles| troubles[shard] = None);
     info!("connected to the tickerplant of shard {shard}");
     tokio::select! {
@@ -49,7 +50,8 @@ async fn send_frames(shared: &Shared, shard: usize, outbox: &mut Outbox) -> Resu
 async fn take_receipts(shared: &Shared, shard: usize, inbox: &mut Inbox) -> Result<Infallible, PeerError> {
     loop {
         let receipt = Receipt::read(&inbox.receive().await?)?;
-        lock(&shared.core).handle_receipt(shard, receipt);
+        // A later date from one shard is work for the other links.
+        shared.with_core(|core| core.handle_receipt(shard, receipt));
         shared.receipts.send_replace(());
     }
 }

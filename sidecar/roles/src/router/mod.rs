@@ -13,7 +13,7 @@ use futures::future::join_all;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tickstack_core::router::{Now, Router};
 use tickstack_core::{Filter, Offset};
-use tickstack_server::{Node, Progress, accept};
+use tickstack_server::{Node, Progress, Settings, accept};
 use tickstack_spec::{MAX_SHARDS, Role};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -37,10 +37,9 @@ struct Shared {
     output: Vec<Notify>,
     /// For each shard, why its link is down.
     troubles: watch::Sender<Vec<Option<String>>>,
-    /// Signalled after receipts.
+    /// Signalled after each word from a shard.
     receipts: watch::Sender<()>,
-    /// By table number.
-    accepted_rows: Vec<IntCounter>,
+    accepted_rows: IntCounterVec,
     rejected_batches: IntCounterVec,
     repeated_rows: IntCounter,
 }
@@ -49,25 +48,18 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let (desk, settings) = (Desk::new(node), node.settings());
     let (shards, placement) = (settings.config.shards as usize, settings.config.shard_map.placement());
     let counter = |name, help, label| node.register(IntCounterVec::new(Opts::new(name, help), &[label]));
-    let rows = counter("rows_total", "Rows accepted from feeds", "table")?;
     let shared = Arc::new(Shared {
-        core: Mutex::new(Router::new(
-            desk.schema.clone(),
-            shards,
-            placement,
-            getrandom::u64()?,
-            settings.process.replica,
-        )),
+        core: Mutex::new(Router::new(desk.schema(), shards, placement, getrandom::u64()?, settings.process.replica)),
         desk,
         calls: ShardCalls::new(node),
         output: (0..MAX_SHARDS).map(|_| Notify::new()).collect(),
         troubles: watch::Sender::default(),
         receipts: watch::Sender::default(),
-        accepted_rows: settings.config.tables.iter().map(|table| rows.with_label_values(&[&table.name])).collect(),
+        accepted_rows: counter("rows_total", "Rows accepted from feeds", "table")?,
         repeated_rows: node.register(IntCounter::new("repeated_rows_total", "Rows of .ts.upd dropped as repeats"))?,
         rejected_batches: counter("rejected_batches_total", "Batches refused", "reason")?,
     });
-    tokio::spawn(follow_shard_map(shared.clone()));
+    tokio::spawn(follow_settings(shared.clone()));
     tokio::spawn(become_ready(shared.clone()));
 
     let for_clients = shared.clone();
@@ -79,12 +71,15 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
     Ok(())
 }
 
-/// Keeps a link to every shard, and the placement current.
-async fn follow_shard_map(shared: Arc<Shared>) {
+/// Keeps a link to every shard, and the schema and placement current.
+async fn follow_settings(shared: Arc<Shared>) {
     let mut settings = shared.desk.node.watch_settings();
     let mut applied = None;
     loop {
-        let config = &settings.borrow_and_update().clone().config;
+        let Settings { config, schema, .. } = &*settings.borrow_and_update().clone();
+        shared.with_core(|core| core.set_schema(schema.clone()));
+        // So that a table shows in the metrics before its first row.
+        schema.tables().iter().for_each(|table| _ = shared.accepted_rows.with_label_values(&[table.name.to_string()]));
         let layout = Some((config.shards, config.shard_map.clone()));
         if std::mem::replace(&mut applied, layout) != applied {
             shared.with_core(|core| core.reshard(config.shards as usize, config.shard_map.placement()));
@@ -128,8 +123,8 @@ impl Shared {
         core.shards_with_output().for_each(|shard| self.output[shard].notify_one());
         self.note_repeats(core.take_repeated());
         let mut accepted = 0;
-        for (rows, counter) in core.take_accepted().zip(&self.accepted_rows).filter(|(rows, _)| *rows > 0) {
-            counter.inc_by(rows);
+        for (table, rows) in core.take_accepted() {
+            self.accepted_rows.with_label_values(&[String::from_utf8_lossy(table)]).inc_by(rows);
             accepted += rows;
         }
         let node = &self.desk.node;

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use tickstack_core::router::{Feed, MAX_UNCONFIRMED_BYTES, Publication, Refusal};
 use tickstack_kdb::ipc::{MessageKind, Reader, Shape, put_error, put_message};
-use tickstack_kdb::{Kind, Value};
+use tickstack_kdb::{Date, Kind, Value};
 use tickstack_q::Session;
 use tickstack_server::limits::{MAX_UNSENT_BYTES, PEER_WAIT};
-use tickstack_server::{Client, Frame, Inbox};
+use tickstack_server::{Client, Frame, Inbox, User};
 use tickstack_spec::Permission;
 
 use super::Shared;
 use super::rejections::Rejections;
 use crate::evaluate::{Answer, evaluate, reply};
-use crate::subscribe::{Subscription, TickHost, View};
+use crate::subscribe::{Action, Subscription, TickHost, View};
 
 /// Outcomes that may wait for one acknowledgement.
 const MAX_OWED: usize = 4096;
@@ -27,8 +27,6 @@ struct Connection {
     feed: Feed,
     /// Whether the feed has been introduced to the shards.
     introduced: bool,
-    /// By table number.
-    may_publish: Vec<bool>,
     rejections: Rejections,
     /// The outcomes of sync calls, in order, that wait for the rows before them to be stored.
     owed: Vec<Result<(), String>>,
@@ -37,11 +35,9 @@ struct Connection {
 }
 
 pub async fn serve(shared: Arc<Shared>, client: Client) -> Result<()> {
-    let (user, tables) = (&client.user, shared.desk.schema.tables());
     let mut connection = Connection {
         feed: Feed::default(),
         introduced: false,
-        may_publish: tables.iter().map(|table| user.may(Permission::Publish) && user.may_use(&table.name)).collect(),
         rejections: Rejections::default(),
         owed: Vec::new(),
         session: Session::default(),
@@ -76,7 +72,7 @@ impl Connection {
 
     /// The fast path. Stops at a frame that has something to wait for, and returns it.
     fn publish_frames(&mut self) -> Option<(MessageKind, Bytes)> {
-        let Connection { shared, client, feed, introduced, may_publish, rejections, owed, .. } = self;
+        let Connection { shared, client, feed, introduced, rejections, owed, .. } = self;
         shared.with_core(|core| {
             let mut gather = core.gather(feed, shared.now());
             while owed.len() < MAX_OWED
@@ -89,7 +85,7 @@ impl Connection {
                     (_, Err(error)) => Err(error.to_string()),
                     (_, Ok(body)) => match Publication::recognise(&body) {
                         Some(Ok(call)) if *introduced && !gather.needs_claim(&call) => {
-                            gather.publish(call, |table| may_publish[table]).map_err(|refusal| shared.refuse(refusal))
+                            gather.publish(call, may_publish(&client.user)).map_err(|refusal| shared.refuse(refusal))
                         }
                         None if asks_nothing(kind, &body) => Ok(()),
                         _ => return Some((kind, body)),
@@ -147,7 +143,7 @@ impl Connection {
 
     /// The inner error is for the client; the outer one ends the connection.
     async fn publish(&mut self, call: Result<Publication<'_>, Refusal>) -> Result<Result<(), String>> {
-        let Connection { shared, client, feed, introduced, may_publish, .. } = self;
+        let Connection { shared, client, feed, introduced, .. } = self;
         if let Err(reason) = client.user.require(Permission::Publish) {
             return Ok(Err(reason));
         }
@@ -160,16 +156,16 @@ impl Connection {
             claimed = unless_abandoned(&mut client.inbox, claim).await?;
         }
         let publish =
-            |call| shared.with_core(|core| core.gather(feed, shared.now()).publish(call, |table| may_publish[table]));
+            |call| shared.with_core(|core| core.gather(feed, shared.now()).publish(call, may_publish(&client.user)));
         Ok(claimed.and(call).and_then(publish).map_err(|refusal| shared.refuse(refusal)))
     }
 
-    /// Evaluates q, then publishes and subscribes as it asked.
+    /// Evaluates q, then subscribes, publishes and closes dates as it asked.
     async fn run(&mut self, kind: MessageKind, request: Bytes) -> Result<Answer> {
         let date = self.shared.with_core(|core| core.date(self.shared.now()));
         let host = TickHost::new(&self.shared.desk, &self.client, View { date, log: None });
         let (answer, host) = evaluate(&mut self.client, &mut self.session, kind, request, |_| host).await?;
-        let (added, published) = (host.subscribed.into_inner(), host.published.into_inner());
+        let (added, actions) = (host.subscribed.into_inner(), host.actions.into_inner());
         if !added.0.is_empty() {
             let ends = match self.shared.calls.ends().await {
                 Ok(ends) => ends,
@@ -178,12 +174,43 @@ impl Connection {
             self.subscription.catch_up(&ends, &mut self.client.outbox).await?;
             self.subscription.extend(added, &ends);
         }
-        for call in published.iter().filter_map(|call| Publication::recognise(call)) {
-            if let Err(reason) = self.publish(call).await? {
+        for action in actions {
+            let done = match action {
+                Action::Publish(call) => match Publication::recognise(&call) {
+                    Some(call) => self.publish(call).await?,
+                    None => Ok(()),
+                },
+                Action::EndOfDay => self.close_date(None).await?,
+                Action::Close(date) => self.close_date(Some(date)).await?,
+            };
+            if let Err(reason) = done {
                 return Ok(Err(reason));
             }
         }
         Ok(answer)
+    }
+
+    /// Returns once every shard has closed `date`, or else the open date. Closes nothing if a shard cannot be reached.
+    async fn close_date(&mut self, date: Option<Date>) -> Result<Result<(), String>> {
+        // The shards are asked because another router may just have closed a date.
+        let open: Vec<Date> = match self.shared.calls.ends().await {
+            Ok(ends) => ends.iter().map(|end| end.position.date).collect(),
+            Err(reason) => return Ok(Err(reason)),
+        };
+        // Shards that differ are part-way through a roll. That is the one to finish, or some would close two dates.
+        let date = date.or(open.iter().copied().min()).context("the stack has no shards")?;
+        if let Err(reason) = self.acknowledge().await? {
+            return Ok(Err(reason));
+        }
+        let begun = self.shared.with_core(|core| {
+            open.iter().for_each(|&open| core.advance_to(open));
+            core.close_date(date, self.shared.desk.date_after(date))
+        });
+        if let Err(refusal) = begun {
+            return Ok(Err(refusal.to_string()));
+        }
+        let closed = self.shared.until(|core| if core.has_closed(date) { Poll::Ready(()) } else { Poll::Pending });
+        unless_abandoned(&mut self.client.inbox, closed).await.map(Ok)
     }
 }
 
@@ -198,6 +225,10 @@ impl Shared {
         self.rejected_batches.with_label_values(&[refusal.reason()]).inc();
         refusal.to_string()
     }
+}
+
+fn may_publish(user: &User) -> impl Fn(&[u8]) -> bool {
+    |table| user.may(Permission::Publish) && user.may_use(table)
 }
 
 /// Without this, a feed that keeps timing out and reconnecting while a shard is down would use up every connection.

@@ -4,30 +4,40 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use tickstack_core::{Filter, Schema, Syms, TableSchema};
+use tickstack_core::{Filter, Schema, Syms, TableSchema, Wanted};
 use tickstack_kdb::ipc::encode;
-use tickstack_kdb::{Atom, Date, Symbol, Table, Value};
+use tickstack_kdb::{Atom, Date, Kind, Symbol, Table, Value};
 use tickstack_q::{Error, Host};
 use tickstack_server::{Client, Node, User};
-use tickstack_spec::{Permission, Role};
+use tickstack_spec::{Calendar, Permission, Role};
+use tokio::runtime::Handle;
 
 use crate::evaluate::clock_and_user;
-use crate::lock;
+use crate::{day_progress, lock};
 
 const VARIABLES: [&str; 6] = ["t", "w", "d", "i", "j", "L"];
 
 /// What a role's clients share.
 pub struct Desk {
     pub node: Arc<Node>,
-    pub schema: Arc<Schema>,
+    calendar: Calendar,
     /// By handle.
     pub(super) filters: Mutex<BTreeMap<i32, Filter>>,
 }
 
 impl Desk {
     pub fn new(node: &Arc<Node>) -> Arc<Desk> {
-        let schema = Arc::new(Schema::new(&node.settings().config.tables));
-        Arc::new(Desk { node: node.clone(), schema, filters: Mutex::default() })
+        let calendar = node.settings().config.end_of_day.calendar().expect("the node's clock was made from it");
+        Arc::new(Desk { node: node.clone(), calendar, filters: Mutex::default() })
+    }
+
+    pub fn schema(&self) -> Arc<Schema> {
+        self.node.settings().schema.clone()
+    }
+
+    /// The trading date that follows `date`.
+    pub fn date_after(&self, date: Date) -> Date {
+        date.to_civil().map_or(date, |date| self.calendar.date_after(date).into())
     }
 }
 
@@ -38,35 +48,44 @@ pub struct View {
     pub log: Option<(u64, Symbol)>,
 }
 
+pub enum Action {
+    /// A call that publishes, serialised as a feed would send it.
+    Publish(Vec<u8>),
+    /// Close whichever date is open.
+    EndOfDay,
+    Close(Date),
+}
+
 /// Evaluation only notes what was asked for. The caller carries it out before it replies.
 pub struct TickHost {
     node: Arc<Node>,
     user: User,
     handle: i32,
     desk: Arc<Desk>,
+    schema: Arc<Schema>,
     view: View,
     /// The tables subscribed to.
     pub subscribed: RefCell<Filter>,
-    /// Each call that publishes, serialised as a feed would send it.
-    pub published: RefCell<Vec<Vec<u8>>>,
+    /// In the order asked for.
+    pub actions: RefCell<Vec<Action>>,
 }
 
 impl TickHost {
     pub fn new(desk: &Arc<Desk>, client: &Client, view: View) -> TickHost {
         let (node, desk, user, handle) = (desk.node.clone(), desk.clone(), client.user.clone(), client.handle);
-        TickHost { node, user, handle, desk, view, subscribed: RefCell::default(), published: RefCell::default() }
+        let (schema, subscribed, actions) = (desk.schema(), RefCell::default(), RefCell::default());
+        TickHost { node, user, handle, desk, schema, view, subscribed, actions }
     }
 
     /// In the order that `tables` gives.
     fn visible(&self) -> Vec<&TableSchema> {
-        let mut tables: Vec<_> =
-            self.desk.schema.tables().iter().filter(|table| self.user.may_use(&table.name)).collect();
+        let mut tables: Vec<_> = self.schema.tables().iter().filter(|table| self.user.may_use(&table.name)).collect();
         tables.sort_by_key(|table| &table.name);
         tables
     }
 
     fn find(&self, name: &[u8]) -> Option<Result<&TableSchema, Error>> {
-        let (_, table) = self.desk.schema.find(name)?;
+        let (_, table) = self.schema.find(name)?;
         Some(self.user.require_table(name).map(|()| table).map_err(Error::signal))
     }
 
@@ -79,7 +98,8 @@ impl TickHost {
         self.user.require(Permission::Subscribe).map_err(Error::signal)?;
         let syms = Syms::from_value(syms).ok_or_else(|| Error::new("type", "expected ` for all, or symbols"))?;
         let add = |table: &TableSchema| {
-            self.subscribed.borrow_mut().0.insert(table.name.clone(), syms.clone());
+            let wanted = Wanted { syms: syms.clone(), width: table.columns.len() };
+            self.subscribed.borrow_mut().0.insert(table.name.clone(), wanted);
             Value::list([Value::symbol(&table.name), table.empty().into()])
         };
         match table.as_symbol() {
@@ -89,19 +109,49 @@ impl TickHost {
     }
 
     fn publish(&self, function: &[u8], args: &[Value]) -> Result<Value, Error> {
-        if self.node.settings().process.role != Role::Router {
-            return Err(Error::new("access", "publish to the router, which numbers rows and picks their shard"));
-        }
+        self.require_router("publish to the router, which numbers rows and picks their shard")?;
         let call = Value::list([Value::symbol(function)].into_iter().chain(args.iter().cloned()));
         tickstack_q::budget::reserve(tickstack_q::budget::size_in_bytes(&call), 1)?;
-        self.published.borrow_mut().push(encode(&call));
+        self.note(Action::Publish(encode(&call)))
+    }
+
+    fn end_of_day(&self) -> Result<Value, Error> {
+        self.user.require(Permission::Admin).map_err(Error::signal)?;
+        self.note(Action::EndOfDay)
+    }
+
+    /// The argument of a call that concerns one date on every shard.
+    fn stack_date(&self, date: &Value) -> Result<Date, Error> {
+        self.user.require(Permission::Admin).map_err(Error::signal)?;
+        self.require_router("ask the router, which reaches every shard")?;
+        match date {
+            Value::Atom(Atom::Date(date)) if Date(*date).to_civil().is_some() => Ok(Date(*date)),
+            _ => Err(Error::new("type", "expected a date that is neither null nor infinite")),
+        }
+    }
+
+    fn pending(&self, date: Date) -> Result<Value, Error> {
+        let pending = Handle::current().block_on(day_progress::pending(&self.node, date));
+        let shards = Value::vector(Kind::Long, pending.iter().map(|&(shard, _)| i64::from(shard)).collect::<Vec<_>>());
+        let needs = Value::list(pending.iter().map(|(_, need)| Value::string(need)));
+        Ok(Table::from_columns([("shard", shards), ("waitingFor", needs)])?.into())
+    }
+
+    fn require_router(&self, remedy: &str) -> Result<(), Error> {
+        if self.node.settings().process.role == Role::Router { Ok(()) } else { Err(Error::new("access", remedy)) }
+    }
+
+    fn note(&self, action: Action) -> Result<Value, Error> {
+        tickstack_q::budget::reserve(size_of::<Action>(), 1)?;
+        self.actions.borrow_mut().push(action);
         Ok(Value::NULL)
     }
 
     fn subscribers(&self) -> Result<Value, Error> {
         let (filters, tables) = (lock(&self.desk.filters), self.visible());
         let of = |table: &&TableSchema| {
-            let wanted = filters.iter().filter_map(|(&handle, filter)| Some((handle, filter.0.get(&table.name)?)));
+            let wanted =
+                filters.iter().filter_map(|(&handle, filter)| Some((handle, &filter.0.get(&table.name)?.syms)));
             Value::list(wanted.map(|(handle, syms)| Value::list([Atom::Int(handle).into(), syms.to_value()])))
         };
         Ok(Value::dict(Value::symbols(self.tables()), Value::list(tables.iter().map(of)))?)
@@ -131,7 +181,7 @@ impl Host for TickHost {
     fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
         match name {
             b".z.w" => Some(Ok(Atom::Int(self.handle).into())),
-            b".u.endofday" | b".ts.sub" => Some(Err(Error::new("nyi", Symbol::new(name)))),
+            b".ts.sub" => Some(Err(Error::new("nyi", Symbol::new(name)))),
             b".u" => Some(self.namespace()),
             _ => self.in_namespace(name.strip_prefix(b".u.")?),
         }
@@ -139,7 +189,7 @@ impl Host for TickHost {
 
     fn rank(&self, name: &[u8]) -> Option<usize> {
         match name {
-            b".ts.schema" => Some(1),
+            b".ts.schema" | b".u.endofday" | b".ts.close" | b".ts.pending" => Some(1),
             b".u.sub" | b".u.upd" | b"upd" => Some(2),
             b".ts.upd" => Some(4),
             _ => None,
@@ -150,6 +200,9 @@ impl Host for TickHost {
         match (name, args) {
             (b".ts.schema", [table]) => Ok(self.named(table)?.empty().into()),
             (b".u.sub", [table, syms]) => self.subscribe(table, syms),
+            (b".u.endofday", _) => self.end_of_day(),
+            (b".ts.close", [date]) => self.note(Action::Close(self.stack_date(date)?)),
+            (b".ts.pending", [date]) => self.pending(self.stack_date(date)?),
             _ => self.publish(name, args),
         }
     }

@@ -3,5 +3,5 @@
 mod host;
 mod subscription;
 
-pub use host::{Desk, TickHost, View};
+pub use host::{Action, Desk, TickHost, View};
 pub use subscription::{Source, Subscription};

@@ -115,7 +115,9 @@ impl Subscription {
         };
         let event = Event::read(&body)?;
         match event {
-            Event::Start { afresh: true, .. } => bail!("a tickerplant lost rows that this subscriber had been sent"),
+            Event::Start { afresh: true, .. } => {
+                bail!("the subscriber's place in a log is gone, through a power loss or retention")
+            }
             Event::Pushes { frames, .. } => outbox.put_plain(frames),
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! The tickerplant role.
 
 mod peer;
+mod retention;
 mod subscriber;
 
 use std::fmt::Display;
@@ -60,6 +61,7 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
     tokio::select! {
         accepted = accept(node, serve_client) => accepted?,
         synced = keep_syncing(&shared) => synced?,
+        deleted = retention::keep_deleting(&shared) => deleted?,
         () = roll_by_clock(&shared) => {}
     }
     lock(&shared.core).begin_sync().map(|job| job.run()).transpose()?;
@@ -106,6 +108,10 @@ impl Shared {
         };
         let position = end.offset.position;
         self.desk.node.set_progress(Progress { position: Some((position.date, position.messages)), rows: None });
+        let open = self.end.borrow().offset.position.date;
+        if position.date > open {
+            info!("closed {open} and opened {}", position.date);
+        }
         self.end.send_if_modified(|announced| std::mem::replace(announced, end) != end);
         self.synced.send_if_modified(|announced| std::mem::replace(announced, synced) != synced);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tickstack_core::tickerplant::{Cursor, Link, TickerplantError};
-use tickstack_core::wire::{Event, Request, Write};
+use tickstack_core::wire::{Event, LogDates, Request, Write};
 use tickstack_core::{Filter, Offset};
 use tickstack_kdb::ipc::put_error;
 use tickstack_server::Client;
@@ -30,6 +30,7 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
             Request::Write => return take_writes(shared, client).await,
             Request::Follow { from, filter } => return follow(shared, client, from, filter).await,
             Request::Resume { from, synced_only } => return resume(shared, client, from, synced_only).await,
+            Request::LogDates => LogDates(lock(&shared.core).dates()?).put_frame(client.outbox.buffer()),
             Request::History => bail!("a tickerplant holds no history"),
             Request::Query { .. } => bail!("a tickerplant answers no queries"),
         }
@@ -44,6 +45,7 @@ async fn take_writes(shared: &Shared, client: &mut Client) -> Result<()> {
     loop {
         client.outbox.flush().await?;
         tokio::select! {
+            // A roll syncs too, so the router hears of it at once.
             _ = synced.changed() => {}
             open = client.inbox.fill() => {
                 if !open? {
@@ -76,7 +78,7 @@ fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<(
 }
 
 async fn follow(shared: &Shared, client: &mut Client, from: Option<Offset>, filter: Option<Filter>) -> Result<()> {
-    let (cursor, start) = lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema.clone())))?;
+    let (cursor, start) = lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema())))?;
     start.put_frame(client.outbox.buffer());
     stream(shared, client, cursor, false).await
 }

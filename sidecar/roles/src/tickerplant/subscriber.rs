@@ -17,7 +17,7 @@ use super::Shared;
 use crate::evaluate::{evaluate, reply};
 use crate::follow::{Step, Stream};
 use crate::lock;
-use crate::subscribe::{Source, Subscription, TickHost, View};
+use crate::subscribe::{Action, Source, Subscription, TickHost, View};
 
 pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
     let mut subscription = Subscription::new(shared.desk.clone(), Arc::new(OwnLog(shared.clone())), client.handle);
@@ -36,6 +36,11 @@ pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
                 let added = host.subscribed.into_inner();
                 if !added.0.is_empty() {
                     subscription.extend(added, &[at]);
+                }
+                let mut date = end.position.date;
+                for _ in host.actions.into_inner().iter().filter(|action| matches!(action, Action::EndOfDay)) {
+                    date = shared.desk.date_after(date);
+                    shared.advance_to(date);
                 }
                 answer
             }
@@ -71,11 +76,14 @@ impl Source for OwnLog {
 }
 
 async fn read(shared: &Shared, from: Option<Offset>, filter: Filter, steps: Sender<Step>) -> Result<()> {
-    let (mut cursor, _) = lock(&shared.core).follow(from, Some((filter, shared.desk.schema.clone())))?;
+    let (mut cursor, start) = lock(&shared.core).follow(from, Some((filter, shared.desk.schema())))?;
+    let mut frame = Vec::new();
+    start.put_frame(&mut frame);
     while let Ok(slot) = steps.reserve().await {
-        let mut frame = Vec::new();
-        cursor = shared.next_event(cursor, false, &mut frame).await?;
-        slot.send(Ok(Bytes::from(frame).slice(HEADER_BYTES..)));
+        if frame.is_empty() {
+            cursor = shared.next_event(cursor, false, &mut frame).await?;
+        }
+        slot.send(Ok(Bytes::from(std::mem::take(&mut frame)).slice(HEADER_BYTES..)));
     }
     Ok(())
 }

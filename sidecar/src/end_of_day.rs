@@ -1,0 +1,67 @@
+//! `tickstack end-of-day`: closes a trading date, and waits until every shard's hdb serves it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tickstack_kdb::ipc::{Client, ClientError};
+use tickstack_kdb::{Atom, Date, Value};
+
+use crate::target::{ROUTER_PORT, Target};
+
+const ASK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The router, as host:port[:user:password] [default: 127.0.0.1:5010]
+    #[arg(long, value_name = "ROUTER")]
+    to: Option<String>,
+    /// The open date, as 2024.01.02 or 2024-01-02. One that is already closed is only waited for
+    #[arg(value_parser = parse_date)]
+    date: Date,
+}
+
+fn parse_date(text: &str) -> Result<Date, &'static str> {
+    // The length keeps 24-01-02 from being taken for the year 24, which has long been closed.
+    let date = text.parse().ok().filter(|_| text.len() == "YYYY-MM-DD".len());
+    date.ok_or("expected a date such as 2024.01.02 or 2024-01-02")
+}
+
+pub fn run(Args { to, date }: Args) -> Result<()> {
+    let target = Target::new(to.as_deref(), ROUTER_PORT)?;
+    let mut router = target.connect()?;
+    note!("closing {date} on every shard");
+    call(&mut router, ".ts.close", date).map_err(|error| match error {
+        ClientError::Signal(text) if text.starts_with(".ts.close") => {
+            anyhow!("{target} is not a router: check the port")
+        }
+        error => target.failure(error),
+    })?;
+
+    let mut shown = Vec::new();
+    loop {
+        let pending = call(&mut router, ".ts.pending", date).map_err(|error| target.failure(error));
+        let pending = pending.with_context(|| format!("{date} is closed; run this again to wait for the hdbs"))?;
+        let waits = describe(&pending).with_context(|| format!("{target} is not a router: check the port"))?;
+        if waits.is_empty() {
+            note!("{date} is closed, and every shard's hdb serves it");
+            return Ok(());
+        }
+        waits.iter().filter(|wait| !shown.contains(*wait)).for_each(|wait| note!("{wait}"));
+        shown = waits;
+        std::thread::sleep(ASK_EVERY);
+    }
+}
+
+fn call(router: &mut Client, function: &str, date: Date) -> Result<Value, ClientError> {
+    router.call(&Value::list([Value::symbol(function), Atom::Date(date.0).into()]))
+}
+
+/// A line for each row of `.ts.pending`.
+fn describe(pending: &Value) -> Option<Vec<String>> {
+    let pending = pending.as_table()?;
+    let line = |(shard, need): (Value, Value)| {
+        let (shard, need) = (shard.as_atom()?.as_integer()?, String::from_utf8_lossy(need.as_text()?));
+        Some(format!("shard {shard} is waiting for {need}"))
+    };
+    pending.column("shard")?.items().zip(pending.column("waitingFor")?.items()).map(line).collect()
+}
