@@ -5,7 +5,7 @@ use tickstack_kdb::ipc::{DecodeError, Reader};
 use tickstack_kdb::log::side::{self, Record};
 
 /// A boundary between two records. Later places compare greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Position {
     pub date: Date,
     /// How many of that date's messages come before it.

@@ -1,5 +1,6 @@
 use std::io;
 
+use tickstack_kdb::file::FileError;
 use tickstack_kdb::log::side::HeaderError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,9 +19,20 @@ pub enum StoreError {
          or move the log out of this folder and publish it with `tickstack feed`"
     )]
     NoSideFile { file: String },
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{file}: {cause}")]
+    Unfit { file: String, cause: String },
+    /// One of the others, from an earlier read of the same files.
+    #[error("{0}")]
+    Recalled(String),
 }
 
 /// Names what was being done to which file.
 pub(crate) fn failed<'a>(action: &'static str, file: &'a str) -> impl FnOnce(io::Error) -> StoreError + 'a {
     move |cause| StoreError::Io { action, file: file.into(), cause }
+}
+
+pub(crate) fn unfit(file: &str, cause: impl Into<String>) -> StoreError {
+    StoreError::Unfit { file: file.into(), cause: cause.into() }
 }

@@ -1,5 +1,6 @@
-//! The tickerplant's logs, over a Disk trait.
+//! A shard's logs and its [`archive`], over traits that stand for disks.
 
+pub mod archive;
 mod chunk;
 mod day;
 mod disk;

@@ -164,6 +164,17 @@ impl ColumnFile {
         })
     }
 
+    /// The items or positions as they lie in the file, if it is not compressed. A boolean may be any byte.
+    #[inline]
+    pub fn items<T: bytemuck::Pod>(&self) -> Option<&[T]> {
+        let (file, start, width) = match &self.storage {
+            Storage::Plain { file, start, kind } => (file, *start, kind.width()?),
+            Storage::Enumerated { file, header, is_old: false, .. } => (file, header.start, size_of::<i64>()),
+            _ => return None,
+        };
+        bytemuck::try_cast_slice(file.plain()?.get(start..start + self.rows * width)?).ok()
+    }
+
     /// The whole column as q would load it: with its attribute, and with symbols for positions.
     pub(super) fn load(&self, enumerations: &Enumerations) -> Result<Value, FileError> {
         let all = 0..self.rows;

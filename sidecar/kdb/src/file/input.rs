@@ -33,9 +33,15 @@ impl Input {
         self.container.as_ref().map_or(self.stored.len(), |container| container.plain_bytes)
     }
 
+    /// `None` if it is compressed.
+    #[inline]
+    pub fn plain(&self) -> Option<&[u8]> {
+        self.container.is_none().then(|| &self.stored[..])
+    }
+
     pub fn whole(&self) -> Result<Cow<'_, [u8]>, Fault> {
-        if self.container.is_none() {
-            return Ok(Cow::Borrowed(&self.stored));
+        if let Some(plain) = self.plain() {
+            return Ok(plain.into());
         }
         let mut plain = Vec::new();
         self.cursor().append(0, 0..self.len(), &mut plain)?;

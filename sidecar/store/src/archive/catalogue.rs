@@ -1,0 +1,157 @@
+//! The one record of what has been written down. It is replaced whole, so each commit is atomic.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tickstack_kdb::Date;
+
+use super::Volume;
+use super::paths::CATALOGUE;
+use crate::error::{failed, unfit};
+use crate::{Position, StoreError};
+
+const VERSION: u32 = 1;
+/// Enough of the file to hold its serial number.
+const OPENING_BYTES: usize = 48;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Catalogue {
+    version: u32,
+    /// Rises with each commit.
+    pub serial: u64,
+    /// The serial number with which the writer last began. Readers keep nothing across a change of it.
+    pub epoch: u64,
+    /// The run of the tickerplant in which the watermark was read.
+    pub run: u64,
+    /// Every row before this place in the logs is on this volume, and none after it.
+    pub watermark: Position,
+    /// How much of the sym file the committed columns may refer to.
+    pub sym_bytes: u64,
+    /// The dates that have segments, oldest first. The last is the watermark's, and the only open one.
+    pub days: Vec<Day>,
+    /// The last date whose partition an hdb has confirmed.
+    pub confirmed: Option<Date>,
+    /// The confirmed dates that retention has left.
+    pub partitions: BTreeSet<Date>,
+    /// For each table, how many columns every one of those partitions has.
+    pub widths: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Day {
+    pub date: Date,
+    pub stage: Stage,
+    /// A segment's folder is named for its place here.
+    pub segments: Vec<Segment>,
+    /// A partition that goes when these segments do.
+    pub expires: Option<Date>,
+}
+
+/// How far a date's roll has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Open,
+    /// Its segments hold all its rows.
+    Closed,
+    /// Its partition is whole, in the staging folder.
+    Staged,
+    /// Its partition is in place.
+    Merged,
+    /// An hdb has read its partition. The segments stay for the queries that began before the date closed.
+    Confirmed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    /// How many of the date's messages come before its first.
+    pub from: u64,
+    /// How many come before the next segment's first.
+    pub to: u64,
+    /// Only those that have rows.
+    pub tables: BTreeMap<String, Summary>,
+}
+
+/// One table's rows in one segment. Ranges include both ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub rows: usize,
+    pub times: (i64, i64),
+    pub arrivals: (i64, i64),
+}
+
+impl Catalogue {
+    /// For a volume that holds nothing but these partitions, which must come before the watermark.
+    pub fn new(run: u64, watermark: Position, partitions: BTreeSet<Date>) -> Catalogue {
+        Catalogue {
+            version: VERSION,
+            serial: 0,
+            epoch: 0,
+            run,
+            watermark,
+            sym_bytes: 0,
+            days: vec![Day::open(watermark.date)],
+            confirmed: partitions.last().copied(),
+            partitions,
+            widths: BTreeMap::new(),
+        }
+    }
+
+    pub fn day(&self, date: Date) -> Option<&Day> {
+        self.days.iter().find(|day| day.date == date)
+    }
+
+    pub fn day_mut(&mut self, date: Date) -> Option<&mut Day> {
+        self.days.iter_mut().find(|day| day.date == date)
+    }
+
+    pub fn open_day(&mut self) -> &mut Day {
+        self.days.last_mut().expect("a date is always open")
+    }
+
+    /// Moves the watermark, closing the open date if it leaves that.
+    pub fn advance(&mut self, run: u64, watermark: Position) {
+        if watermark.date > self.watermark.date {
+            self.open_day().stage = Stage::Closed;
+            self.days.push(Day::open(watermark.date));
+        }
+        (self.run, self.watermark) = (run, watermark);
+    }
+
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("every key is text")
+    }
+
+    /// `None` if there is none, or if it still starts with `seen`, which is updated.
+    pub(super) fn read_if_changed(volume: &dyn Volume, seen: &mut Vec<u8>) -> Result<Option<Catalogue>, StoreError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let contents = match volume.contents(CATALOGUE) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            contents => contents.map_err(failed("read", CATALOGUE))?,
+        };
+        if !seen.is_empty() && contents.starts_with(seen) {
+            return Ok(None);
+        }
+        let damaged = |cause| unfit(CATALOGUE, format!("it is damaged: {cause}"));
+        let Versioned { version } = serde_json::from_slice(&contents).map_err(damaged)?;
+        if version != VERSION {
+            return Err(unfit(CATALOGUE, format!("its format is version {version}, and this release reads {VERSION}")));
+        }
+        let catalogue: Catalogue = serde_json::from_slice(&contents).map_err(damaged)?;
+        if catalogue.days.last().is_none_or(|day| day.date != catalogue.watermark.date) {
+            return Err(unfit(CATALOGUE, "it is damaged: its last date is not the watermark's"));
+        }
+        *seen = contents[..OPENING_BYTES].to_vec();
+        Ok(Some(catalogue))
+    }
+}
+
+impl Day {
+    pub fn open(date: Date) -> Day {
+        Day { date, stage: Stage::Open, segments: Vec::new(), expires: None }
+    }
+}

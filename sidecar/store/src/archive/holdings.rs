@@ -1,0 +1,65 @@
+//! The written-down rows that one request may read.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tickstack_kdb::Date;
+
+use super::{Layout, Partition, Snapshot, View};
+use crate::{Position, StoreError};
+
+pub struct Holdings {
+    snapshot: Snapshot,
+    dates: Vec<Date>,
+    /// For segments, where their rows stop counting. `None` for partitions.
+    before: Option<Position>,
+}
+
+impl Holdings {
+    pub fn segments(snapshot: Snapshot, dates: RangeInclusive<Date>, before: Position) -> Holdings {
+        let dates = snapshot.catalogue.days.iter().map(|day| day.date).filter(|date| dates.contains(date)).collect();
+        Holdings { snapshot, dates, before: Some(before) }
+    }
+
+    pub fn partitions(snapshot: Snapshot, dates: RangeInclusive<Date>) -> Holdings {
+        let dates = snapshot.catalogue.partitions.iter().copied().filter(|date| dates.contains(date)).collect();
+        Holdings { snapshot, dates, before: None }
+    }
+
+    /// Oldest first.
+    pub fn dates(&self) -> &[Date] {
+        &self.dates
+    }
+
+    /// Opens one of its dates, and touches no other.
+    pub fn open(&self, date: Date, layout: &Layout) -> Result<Arc<Partition>, StoreError> {
+        match self.snapshot.catalogue.day(date).filter(|_| self.before.is_some()) {
+            Some(day) => self.snapshot.segments(day, layout),
+            None => self.snapshot.merged(date, layout).inspect_err(|_| self.snapshot.suspect(date)),
+        }
+    }
+
+    pub fn count(&self, date: Date, layout: &Layout) -> Result<usize, StoreError> {
+        let (partition, messages) = (self.open(date, layout)?, self.messages(date));
+        if partition.sources.iter().flat_map(|source| &source.segment).all(|(held, _)| held.end <= messages) {
+            return Ok(partition.rows());
+        }
+        Ok(self.view(date, &partition, None, vec![true; partition.sources.len()])?.rows())
+    }
+
+    /// How many of a date's messages count.
+    fn messages(&self, date: Date) -> u64 {
+        self.before.filter(|before| before.date == date).map_or(u64::MAX, |before| before.messages)
+    }
+
+    /// Of what [`Holdings::open`] gave, the rows in the sources that are `chosen` whose symbol's flag is 1.
+    pub fn view(
+        &self,
+        date: Date,
+        partition: &Arc<Partition>,
+        symbols: Option<&[u8]>,
+        chosen: Vec<bool>,
+    ) -> Result<View, StoreError> {
+        View::new(partition.clone(), symbols, chosen, self.messages(date))
+    }
+}

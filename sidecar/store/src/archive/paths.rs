@@ -1,0 +1,38 @@
+//! Where things lie on a shard's volume.
+
+use tickstack_kdb::Date;
+
+pub const CATALOGUE: &str = "catalogue.json";
+/// An ordinary kdb+ database.
+pub const HISTORY: &str = "hdb";
+pub const SYM_FILE: &str = "hdb/sym";
+pub const SEGMENTS: &str = "segments";
+/// Folders on their way into or out of [`HISTORY`], where kdb+ must never see half of one.
+pub const STAGING: &str = "staging";
+
+/// Lists a table's columns.
+pub const COLUMN_LIST: &str = ".d";
+/// Each row's arrival number. `.d` lists neither this nor the next, so kdb+ ignores them.
+pub const ARRIVAL: &str = ".arrival";
+/// In a segment, how many of its messages came before each row's.
+pub const MESSAGE: &str = ".message";
+
+pub fn partition(date: Date) -> String {
+    format!("{HISTORY}/{date}")
+}
+
+pub fn staged(date: Date) -> String {
+    format!("{STAGING}/{date}")
+}
+
+pub fn segments(date: Date) -> String {
+    format!("{SEGMENTS}/{date}")
+}
+
+pub fn segment(date: Date, number: usize) -> String {
+    format!("{SEGMENTS}/{date}/{number}")
+}
+
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}

@@ -1,0 +1,108 @@
+//! One table's folder, in a segment or a partition.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use tickstack_kdb::file::{ColumnFile, Contents, Shape, names};
+use tickstack_kdb::{Buffer, Domain, Symbol};
+
+use super::paths::COLUMN_LIST;
+use super::{Stamp, Volume};
+use crate::StoreError;
+use crate::error::{failed, unfit};
+
+pub(super) struct TableFiles {
+    volume: Arc<dyn Volume>,
+    pub folder: String,
+    pub names: Vec<Symbol>,
+    /// For each symbol, in order of name, its position in the sym file.
+    pub keys: Buffer<i64>,
+    /// Each symbol's first row, and then the number of rows.
+    pub starts: Buffer<i64>,
+    pub is_compressed: bool,
+    kept: Mutex<HashMap<String, Arc<ColumnFile>>>,
+    /// Of each file as it was when it was read.
+    stamps: Mutex<HashMap<String, Option<Stamp>>>,
+}
+
+impl TableFiles {
+    /// `symbols` are the sym file's names.
+    pub fn open(volume: &Arc<dyn Volume>, folder: String, symbols: &Domain) -> Result<TableFiles, StoreError> {
+        let (keys, starts, is_compressed, kept, stamps) = Default::default();
+        let mut files =
+            TableFiles { volume: volume.clone(), folder, names: Vec::new(), keys, starts, is_compressed, kept, stamps };
+        let list = files.path(COLUMN_LIST);
+        let contents = files.contents(&list).map_err(failed("read", &list))?;
+        files.names =
+            names(&contents).ok_or_else(|| unfit(&list, "it is no list of columns"))?.map(Symbol::new).collect();
+
+        let (path, sym) = (files.path("sym"), files.open_file("sym")?);
+        (files.keys, files.starts) = sym.runs()?.ok_or_else(|| unfit(&path, "it has no p# index"))?;
+        files.is_compressed = sym.items::<u8>().is_none();
+        if files.keys.iter().any(|&key| !(0..symbols.len() as i64).contains(&key)) {
+            return Err(unfit(&path, "it refers to symbols that the sym file lacks"));
+        } else if !files.keys.is_sorted_by(|&key, &next| symbols.name(key as u32) < symbols.name(next as u32)) {
+            return Err(unfit(&path, "it is not sorted"));
+        } else if u32::try_from(sym.len()).is_err() {
+            return Err(unfit(&path, "it has more than 4,294,967,295 rows"));
+        } else if files.names.get(super::SYM).is_none_or(|name| **name != *b"sym") {
+            return Err(unfit(&list, "it does not start with time and sym"));
+        }
+        Ok(files)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.starts[self.keys.len()] as usize
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.folder)
+    }
+
+    fn contents(&self, path: &str) -> std::io::Result<Contents> {
+        let stamp = self.volume.stamp(path)?;
+        self.stamps.lock().expect("never poisoned").entry(path.into()).or_insert(stamp);
+        self.volume.contents(path)
+    }
+
+    fn open_file(&self, name: &str) -> Result<ColumnFile, StoreError> {
+        let path = self.path(name);
+        Ok(ColumnFile::open(Path::new(&path), |suffix| self.contents(&format!("{path}{suffix}")))?)
+    }
+
+    /// `None` for a column that was added after these rows were written. With `keep` it stays mapped for next time.
+    pub fn column(&self, name: &str, shape: Shape, keep: bool) -> Result<Option<Arc<ColumnFile>>, StoreError> {
+        if let Some(kept) = self.kept.lock().expect("never poisoned").get(name) {
+            return Ok(Some(kept.clone()));
+        } else if !name.starts_with('.') && !self.names.iter().any(|listed| **listed == *name.as_bytes()) {
+            return Ok(None);
+        }
+        let file = Arc::new(self.open_file(name)?);
+        if file.shape() != shape && !matches!((file.shape(), shape), (Shape::Nested(_), Shape::Nested(_))) {
+            return Err(unfit(&self.path(name), "its type is not the manifest's"));
+        } else if file.len() != self.rows() {
+            return Err(unfit(&self.path(name), format!("it has {} rows, and sym has {}", file.len(), self.rows())));
+        } else if keep {
+            self.kept.lock().expect("never poisoned").insert(name.into(), file.clone());
+        }
+        Ok(Some(file))
+    }
+
+    /// Whether the files that it has read are as they were. Touching a mapped file that has shrunk kills the process.
+    pub fn is_current(&self) -> bool {
+        let stamps = self.stamps.lock().expect("never poisoned");
+        stamps.iter().all(|(path, &stamp)| self.volume.stamp(path).is_ok_and(|now| now == stamp))
+    }
+}
+
+/// Whether there is anything at `path`.
+pub(super) fn exists(volume: &dyn Volume, path: &str) -> Result<bool, StoreError> {
+    match volume.stamp(path) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => {
+            Err(unfit(super::paths::parent(path), "it is a file"))
+        }
+        stamp => Ok(stamp.map_err(failed("find", path))?.is_some()),
+    }
+}

@@ -1,0 +1,198 @@
+//! The steps that change an archive. Each is safe to repeat, and counts only once the catalogue says so.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use tickstack_kdb::Date;
+use tickstack_kdb::file::Compression;
+
+use super::columns::{Draft, rename, replace_file, sync_folder};
+use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGING};
+use super::symbols::SymFile;
+use super::table_files::exists;
+use super::{Catalogue, Day, Layout, Reader, Rows, Segment, Snapshot, Stage, Volume, backfill, merge, segment};
+use crate::error::{failed, unfit};
+use crate::{Position, StoreError};
+
+/// One thread may flush while another rolls.
+pub struct Writer {
+    volume: Arc<dyn Volume>,
+    /// Every commit starts from what the disk holds, since one that failed may have taken effect.
+    reader: Reader,
+    committing: Mutex<()>,
+    /// `None` until it is opened, and after a failure.
+    sym_file: Mutex<Option<SymFile>>,
+}
+
+impl Writer {
+    pub fn new(volume: Arc<dyn Volume>) -> Writer {
+        Writer { reader: Reader::new(volume.clone()), volume, committing: Mutex::default(), sym_file: Mutex::default() }
+    }
+
+    /// `None` on a volume that [`Writer::begin`] has yet to be called on.
+    pub fn catalogue(&self) -> Result<Option<Arc<Catalogue>>, StoreError> {
+        Ok(self.reader.refresh()?.map(|snapshot| snapshot.catalogue))
+    }
+
+    fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        self.reader.refresh()?.ok_or_else(|| unfit(CATALOGUE, "it is missing"))
+    }
+
+    /// The dates that the database has folders for.
+    pub fn partitions_on_disk(&self) -> Result<BTreeSet<Date>, StoreError> {
+        if !self.has_history()? {
+            return Ok(BTreeSet::new());
+        }
+        let names = self.volume.list(HISTORY).map_err(failed("list", HISTORY))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok().filter(|date: &Date| date.to_string() == *name)).collect())
+    }
+
+    /// Whether the folder of segments is there. Deleting it is how a user has them rebuilt from the logs.
+    pub fn has_segments(&self) -> Result<bool, StoreError> {
+        exists(&*self.volume, SEGMENTS)
+    }
+
+    /// Whether the volume holds a database.
+    pub fn has_history(&self) -> Result<bool, StoreError> {
+        exists(&*self.volume, HISTORY)
+    }
+
+    /// Readies the volume for flushes, and commits and returns what `make` makes of the catalogue that it has.
+    pub fn begin(
+        &self,
+        clock: u64,
+        make: impl FnOnce(Option<Catalogue>) -> Option<Catalogue>,
+    ) -> Result<Option<Catalogue>, StoreError> {
+        let _committing = self.committing.lock().expect("never poisoned");
+        let (volume, before) = (&*self.volume, self.catalogue()?);
+        let Some(mut catalogue) = make(before.as_deref().cloned()) else { return Ok(None) };
+        for folder in [HISTORY, STAGING] {
+            volume.make_folder(folder).map_err(failed("make", folder))?;
+        }
+        sync_folder(volume, "")?;
+        let mut sym_file = SymFile::open(volume, before.as_ref().map(|before| before.sym_bytes))?;
+        catalogue.sym_bytes = sym_file.sync(volume)?;
+        catalogue.serial = clock.max(before.map_or(0, |before| before.serial) + 1);
+        catalogue.epoch = catalogue.serial;
+        replace_file(volume, CATALOGUE, &catalogue.to_bytes())?;
+        *self.sym_file.lock().expect("never poisoned") = Some(sym_file);
+        // Only now, or a crash would hide that it had been deleted.
+        volume.make_folder(SEGMENTS).map_err(failed("make", SEGMENTS))?;
+        sync_folder(volume, "").map(|()| Some(catalogue))
+    }
+
+    /// Returns once the changed catalogue is on disk.
+    pub fn commit(&self, change: impl FnOnce(&mut Catalogue)) -> Result<(), StoreError> {
+        let _committing = self.committing.lock().expect("never poisoned");
+        let mut catalogue = Catalogue::clone(&self.snapshot()?.catalogue);
+        change(&mut catalogue);
+        catalogue.serial += 1;
+        replace_file(&*self.volume, CATALOGUE, &catalogue.to_bytes())
+    }
+
+    /// Writes the rows logged since the watermark as a segment, and moves the watermark to `end`. They are those of
+    /// the open date's first `messages`; `end` may be the start of a later date.
+    pub fn flush(&self, tables: Vec<Rows>, messages: u64, run: u64, end: Position) -> Result<(), StoreError> {
+        if tables.is_empty() {
+            return self.commit(|catalogue| catalogue.advance(run, end));
+        }
+        let (volume, before) = (&*self.volume, self.snapshot()?.catalogue);
+        let taken = self.sym_file.lock().expect("never poisoned").take();
+        let mut sym_file = taken.map_or_else(|| SymFile::open(volume, Some(before.sym_bytes)), Ok)?;
+        let (date, mut draft) = (before.watermark.date, Draft::new(volume, Compression::None));
+        let number = before.day(date).map_or(0, |day| day.segments.len());
+        if number == 0 {
+            draft.folder(&paths::segments(date))?;
+        }
+        let folder = paths::segment(date, number);
+        draft.folder(&folder)?;
+        let mut segment = Segment { from: before.watermark.messages, to: messages, tables: BTreeMap::new() };
+        for rows in tables {
+            segment.tables.insert(rows.name.to_string(), segment::write(&mut draft, &folder, rows, &mut sym_file)?);
+        }
+        let sym_bytes = sym_file.sync(volume)?;
+        *self.sym_file.lock().expect("never poisoned") = Some(sym_file);
+        draft.sync()?;
+        self.commit(|catalogue| {
+            catalogue.sym_bytes = sym_bytes;
+            catalogue.open_day().segments.push(segment);
+            catalogue.advance(run, end);
+        })
+    }
+
+    /// Merges a closed date's segments into the staging folder. `starting` is told of each table.
+    pub fn stage(
+        &self,
+        day: &Day,
+        layouts: &[Layout],
+        compression: Compression,
+        mut starting: impl FnMut(&Layout),
+    ) -> Result<(), StoreError> {
+        let is_known = |name: &&String| layouts.iter().any(|layout| *layout.name == *name.as_bytes());
+        if let Some(name) = day.segments.iter().flat_map(|segment| segment.tables.keys()).find(|name| !is_known(name)) {
+            return Err(unfit(&paths::segments(day.date), format!("the manifest lacks their table {name}")));
+        }
+        let (snapshot, folder) = (self.snapshot()?, paths::staged(day.date));
+        let mut draft = Draft::new(&*self.volume, compression);
+        draft.folder(&folder)?;
+        for layout in layouts.iter().filter(|layout| layout.persist) {
+            starting(layout);
+            let sources = snapshot.segment_sources(day, layout, &[])?;
+            if let Some(wider) = sources.iter().find(|source| source.files.names.len() > layout.empty.names().len()) {
+                return Err(unfit(&wider.files.folder, "it has columns that the manifest lacks"));
+            }
+            merge::write(&mut draft, &format!("{folder}/{}", layout.name), &snapshot.partition_of(layout, sources))?;
+        }
+        draft.sync()?;
+        self.set_stage(day.date, Stage::Staged)
+    }
+
+    /// Moves a staged partition into the database.
+    pub fn install(&self, date: Date) -> Result<(), StoreError> {
+        let (volume, staged, partition) = (&*self.volume, paths::staged(date), paths::partition(date));
+        match (exists(volume, &staged)?, self.has_partition(date)?) {
+            (true, true) => return Err(unfit(&partition, "it exists, and the stack did not write it. Move it away")),
+            (true, false) => rename(volume, &staged, &partition)?,
+            // The move was made, but perhaps not synced.
+            (false, true) => [HISTORY, STAGING].into_iter().try_for_each(|folder| sync_folder(volume, folder))?,
+            (false, false) => return self.set_stage(date, Stage::Closed),
+        }
+        self.set_stage(date, Stage::Merged)
+    }
+
+    pub fn has_partition(&self, date: Date) -> Result<bool, StoreError> {
+        exists(&*self.volume, &paths::partition(date))
+    }
+
+    pub fn set_stage(&self, date: Date, stage: Stage) -> Result<(), StoreError> {
+        // A date opens again if its segments are deleted, even in the middle of a step.
+        self.commit(|catalogue| {
+            catalogue.day_mut(date).filter(|day| day.stage != Stage::Open).into_iter().for_each(|day| day.stage = stage)
+        })
+    }
+
+    /// Deletes a confirmed date's segments, and the partition that expires with them.
+    pub fn release(&self, day: &Day) -> Result<(), StoreError> {
+        let (volume, expired) = (&*self.volume, format!("{STAGING}/expired"));
+        let remove = |folder: &str| volume.remove_folder(folder).map_err(failed("remove", folder));
+        if let Some(date) = day.expires
+            && self.has_partition(date)?
+        {
+            remove(&expired)?;
+            rename(volume, &paths::partition(date), &expired)?;
+        }
+        remove(&expired)?;
+        remove(&paths::segments(day.date))?;
+        sync_folder(volume, SEGMENTS)?;
+        self.commit(|catalogue| catalogue.days.retain(|other| other.date != day.date))
+    }
+
+    /// Gives every confirmed partition all of a table's columns. One that cannot be read holds up no other.
+    pub fn backfill(&self, layout: &Layout, compression: Compression) -> Result<(), StoreError> {
+        let Snapshot { catalogue, names, .. } = self.snapshot()?;
+        let fill = |&date| backfill::fill(&self.volume, date, layout, &names.domain, compression);
+        let outcomes: Vec<_> = catalogue.partitions.iter().map(fill).collect();
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        self.commit(|catalogue| _ = catalogue.widths.insert(layout.name.to_string(), layout.empty.names().len()))
+    }
+}
