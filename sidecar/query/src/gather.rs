@@ -132,7 +132,7 @@ pub(crate) fn concatenate_tables(tables: &[&Table]) -> Result<Table> {
 }
 
 /// Never appends to a part: that would claim the room after it, which an rdb is about to fill.
-fn concatenate(parts: &[&Value]) -> Result<Value> {
+pub(crate) fn concatenate(parts: &[&Value]) -> Result<Value> {
     fn fixed<T: Pod>(_: &[T], parts: &[&Vector]) -> Vec<T> {
         let slices: Vec<&[T]> = parts.iter().filter_map(|part| part.data().bytes().map(bytemuck::cast_slice)).collect();
         slices.concat()

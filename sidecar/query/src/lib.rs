@@ -16,5 +16,5 @@ mod stored;
 mod summary;
 
 pub use explain::{EXPLAIN, Steps};
-pub use shard::{Index, Part, Room, Shard};
-pub use stored::{Shards, Stored};
+pub use shard::{CHUNK_ROWS, Index, Part, Room, Shard};
+pub use stored::{Question, Reach, Shards, Stored};

@@ -9,7 +9,6 @@ use crate::fold::Fold;
 use crate::piece::{Piece, malformed, pack, unpack};
 
 pub(crate) enum Request {
-    /// The dates that have rows.
     Dates,
     Count(Symbol),
     Scan(Box<Scan>),

@@ -1,6 +1,7 @@
 //! A stack's tables as a query sees them: whole, whatever shards they lie on.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use tickstack_kdb::{Atom, Date, Kind, Symbol, Table, Value, Vector};
 use tickstack_q::budget::reserve;
@@ -13,38 +14,70 @@ use tickstack_q::{Evaluator, Query, Result};
 use crate::explain::Steps;
 use crate::gather::{gather, stack};
 use crate::piece::{Piece, malformed};
-use crate::plan::{Method, Plan};
+use crate::plan::{Method, Plan, dates_meeting};
 use crate::request::{Answer, Item, Request, Scan, Work};
 use crate::summary::{combine, keyed, tables_at};
 
+/// Something to ask of every shard.
+pub struct Question {
+    pub request: Value,
+    /// No row of any other date can matter.
+    pub dates: RangeInclusive<Date>,
+    /// Set for work that must see all of a shard's rows at once. Only the process with its oldest rows gets `request`,
+    /// together with what the others answered to this.
+    pub relay: Option<Value>,
+}
+
+impl Question {
+    fn plain(request: &Request) -> Question {
+        Question { request: request.to_value(), dates: dates_meeting(&[]), relay: None }
+    }
+}
+
 /// Every answer during one query must come from the same rows.
 pub trait Shards {
-    /// Each shard's result of [`crate::Shard::answer`], given [`Shards::open_date`].
-    fn ask(&self, request: &Value) -> Result<Vec<Value>>;
+    /// Each process's result of [`crate::Shard::answer`], given [`Shards::open_date`].
+    fn ask(&self, question: Question) -> Result<Vec<Value>>;
     /// Does not change once [`Shards::ask`] has succeeded.
     fn open_date(&self) -> Result<Date>;
+}
+
+/// How much of a table a query sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    AllDates,
+    OpenDate,
+    /// The same without a `date` column, as on a classic rdb.
+    Today,
 }
 
 /// One stored table.
 pub struct Stored<'a> {
     name: Symbol,
     schema: Table,
+    reach: Reach,
     shards: &'a dyn Shards,
     steps: &'a Steps,
 }
 
 impl<'a> Stored<'a> {
     /// `empty` has the manifest's columns. What the shards are asked to do is noted in `steps`.
-    pub fn new(name: Symbol, empty: &Table, shards: &'a dyn Shards, steps: &'a Steps) -> Result<Stored<'a>> {
-        let date = (Symbol::new("date"), Vector::empty(Kind::Date).into());
+    pub fn new(
+        name: Symbol,
+        empty: &Table,
+        reach: Reach,
+        shards: &'a dyn Shards,
+        steps: &'a Steps,
+    ) -> Result<Stored<'a>> {
+        let date = (reach != Reach::Today).then(|| (Symbol::new("date"), Vector::empty(Kind::Date).into()));
         let columns = empty.names().iter().cloned().zip(empty.slice(0..0).columns().to_vec());
-        Ok(Stored { name, schema: Table::from_columns([date].into_iter().chain(columns))?, shards, steps })
+        Ok(Stored { name, schema: Table::from_columns(date.into_iter().chain(columns))?, reach, shards, steps })
     }
 
-    /// The dates that have rows in any table, and the open one.
+    /// The dates that any shard holds, and the open one.
     pub fn dates(shards: &dyn Shards) -> Result<Value> {
         let mut dates = BTreeSet::new();
-        for date in shards.ask(&Request::Dates.to_value())?.iter().flat_map(Value::items) {
+        for date in shards.ask(Question::plain(&Request::Dates))?.iter().flat_map(Value::items) {
             let Value::Atom(Atom::Date(date)) = date else { return Err(malformed()) };
             dates.insert(date);
         }
@@ -57,7 +90,7 @@ impl<'a> Stored<'a> {
     }
 
     pub fn count(&self) -> Result<usize> {
-        let counts = self.shards.ask(&Request::Count(self.name.clone()).to_value())?;
+        let counts = self.ask(Question::plain(&Request::Count(self.name.clone())))?;
         counts.iter().map(|count| Ok(count.as_atom().and_then(Atom::as_integer).ok_or_else(malformed)? as usize)).sum()
     }
 
@@ -168,12 +201,23 @@ impl<'a> Stored<'a> {
         (fits && moments.column("sym").is_some() && i32::try_from(moments.rows()).is_ok()).then_some(time)
     }
 
+    fn ask(&self, mut question: Question) -> Result<Vec<Value>> {
+        if self.reach != Reach::AllDates {
+            let open = self.shards.open_date()?;
+            question.dates = open.max(*question.dates.start())..=*question.dates.end();
+        }
+        self.shards.ask(question)
+    }
+
     /// `kept` are the constraints that the gateway will apply.
     fn scan(&self, constraints: &[Value], columns: &[Symbol], work: Work, kept: &[Value]) -> Result<Vec<Item>> {
         let (table, constraints, columns) = (self.name.clone(), constraints.to_vec(), columns.to_vec());
         let scan = Scan { table, open: Date::default(), constraints, columns, work };
         let mut answer = Answer::default();
-        for each in self.shards.ask(&Request::Scan(scan.clone().into()).to_value())? {
+        let request = |work| Request::Scan(Scan { work, ..scan.clone() }.into()).to_value();
+        let relay = matches!(scan.work, Work::PerSymbol(_)).then(|| request(Work::Rows));
+        let dates = dates_meeting(&scan.constraints);
+        for each in self.ask(Question { request: request(scan.work.clone()), dates, relay })? {
             answer.add(&each)?;
         }
         self.steps.note(&scan, &answer, kept);

@@ -2,6 +2,7 @@
 //! the gateway to do on gathered rows, which is always right.
 
 mod aggregates;
+mod dates;
 mod tree;
 
 use tickstack_kdb::{Kind, Symbol, Table, Value};
@@ -12,6 +13,7 @@ use tickstack_q::sql::Clause;
 use tickstack_q::{Evaluator, Expression, Query, Result};
 
 pub(crate) use self::aggregates::{Aggregate, Aggregates};
+pub(crate) use self::dates::dates_meeting;
 pub(crate) use self::tree::Named;
 use self::tree::{AGGREGATES, Judge, apply, builtin_call, fby_sym, rewrite, uses_row_numbers};
 use crate::request::Work;

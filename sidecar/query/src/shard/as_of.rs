@@ -6,25 +6,26 @@ use tickstack_q::kernel::table;
 use tickstack_q::sql::Moments;
 use tickstack_q::{Evaluator, Result};
 
+use super::each_share;
 use super::filter::Filter;
 use super::order::Order;
+use super::part::Body;
 use super::selection::Selection;
-use super::{Part, each_share};
 use crate::piece::{malformed, sym_of};
 use crate::request::{Item, Scan};
 
 const ABSENT: u32 = u32::MAX;
 
 /// For each name in the domain of the moments' symbols, its code in a part.
-fn codes_in(part: &Part, moments: &Table) -> Result<Vec<u32>> {
-    let known = sym_of(&part.rows)?.domain();
+fn codes_in(rows: &Table, moments: &Table) -> Result<Vec<u32>> {
+    let known = sym_of(rows)?.domain();
     Ok(sym_of(moments)?.domain().names().map(|name| known.find(name).unwrap_or(ABSENT)).collect())
 }
 
 /// A flag for each of a part's symbols, set if a moment may ask about it.
-pub(super) fn symbols(part: &Part, moments: &Table) -> Result<Vec<u8>> {
-    let mut flags = vec![0; sym_of(&part.rows)?.domain().len()];
-    codes_in(part, moments)?.into_iter().filter(|&code| code != ABSENT).for_each(|code| flags[code as usize] = 1);
+pub(super) fn symbols(rows: &Table, moments: &Table) -> Result<Vec<u8>> {
+    let mut flags = vec![0; sym_of(rows)?.domain().len()];
+    codes_in(rows, moments)?.into_iter().filter(|&code| code != ABSENT).for_each(|code| flags[code as usize] = 1);
     Ok(flags)
 }
 
@@ -36,7 +37,7 @@ pub(super) fn matches(
     moments: &Table,
 ) -> Result<Option<Item>> {
     let (part, time) = (filter.part, moments.names().last().ok_or_else(malformed)?);
-    let (syms, codes) = (sym_of(&part.rows)?, codes_in(part, moments)?);
+    let (syms, codes) = (sym_of(&part.rows)?, codes_in(&part.rows, moments)?);
     let mut ids: Vec<u32> = sym_of(moments)?.codes().iter().map(|&code| codes[code as usize]).collect();
     if let Some(dates) = moments.column("date") {
         let dates = Items::<i32>::of(dates)?;
@@ -44,17 +45,20 @@ pub(super) fn matches(
     }
     let sorted = Moments::new(&ids, Items::<i64>::of(table::column(moments, time)?)?.as_slice(), syms.domain().len())?;
 
-    let (order, codes) = (Order::of(part, false)?, &syms.codes()[..]);
-    let is_later = |row, other| order.is_later(row, other);
+    let (order, codes) = (Order::within_symbol(part), &syms.codes()[..]);
+    let is_later = |row: usize, other: usize| match (&order, &part.body) {
+        (Order::ByArrival, Body::Memory { arrivals, .. }) => arrivals[row] > arrivals[other],
+        _ => row > other,
+    };
     let searches = each_share(evaluator, std::slice::from_ref(filter), true, |evaluator, filter, share| {
         let mut search = sorted.search();
         filter.scan(evaluator, share, |_, block| {
             let (times, selection) = (block.get(time)?, block.selection());
             let (times, rows, mut start) = (Items::<i64>::of(&times)?, selection.numbers(part), 0);
-            let is_sorted = block.is_sorted && **time == *b"time" && matches!(order, Order::Logged);
+            let is_sorted = block.is_sorted && **time == *b"time";
             for (code, len) in block.runs() {
                 let (times, rows) = (&times.as_slice()[start..start + len], &rows[start..start + len]);
-                match code.filter(|_| is_sorted) {
+                match code.filter(|_| matches!(order, Order::Lying) && (is_sorted || times.is_sorted())) {
                     Some(code) => search.offer_sorted(code as usize, times, rows),
                     None => times.iter().zip(rows).for_each(|(&time, &row)| {
                         let code = code.unwrap_or_else(|| codes[row as usize]);

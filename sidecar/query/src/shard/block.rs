@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use tickstack_kdb::{Atom, Kind, Value};
+use tickstack_kdb::{Atom, Kind, Table, Value};
 use tickstack_q::kernel::{list, search};
 use tickstack_q::sql::call;
 use tickstack_q::{Columns, Error, Expression, Result};
@@ -80,7 +80,7 @@ impl<'a> Block<'a> {
         Selection::Listed(rows)
     }
 
-    /// The block as stretches whose rows are in the log's order: each one's symbol, if it has just one, and length.
+    /// The block as stretches whose rows are in the order they lie in: each one's symbol, if it has just one, and length.
     pub fn runs(&self) -> Vec<(Option<u32>, usize)> {
         let Selection::Runs(runs) = self.from else { return vec![(None, self.len)] };
         let (mut end, mut seen) = (0, 0);
@@ -114,20 +114,20 @@ impl Columns for Block<'_> {
     }
 }
 
-/// Readies a tree to be evaluated on the blocks of one part.
-pub(super) fn prepare(tree: &Value, part: &Part) -> Result<Expression> {
-    Expression::from_tree(&by_code(tree, part)?)
+/// Readies a tree to be evaluated on the blocks of a part like `rows`.
+pub(super) fn prepare(tree: &Value, rows: &Table) -> Result<Expression> {
+    Expression::from_tree(&by_code(tree, rows)?)
 }
 
 /// Turns each lookup of `sym` in a dictionary into an index by its code, so that no block searches for names.
-fn by_code(tree: &Value, part: &Part) -> Result<Value> {
+fn by_code(tree: &Value, rows: &Table) -> Result<Value> {
     match call(tree) {
         Some((dict @ Value::Dict(_), args)) if args == [Value::symbol("sym")] => {
-            let values = search::at(&dict, &vocabulary(sym_of(&part.rows)?))?;
+            let values = search::at(&dict, &vocabulary(sym_of(rows)?))?;
             Ok(Value::list([Expression::quote(&values), Value::symbol(CODES)]))
         }
         Some((function, args)) => {
-            let args = args.iter().map(|arg| by_code(arg, part)).collect::<Result<Vec<_>>>()?;
+            let args = args.iter().map(|arg| by_code(arg, rows)).collect::<Result<Vec<_>>>()?;
             Ok(Value::list([function].into_iter().chain(args)))
         }
         None => Ok(tree.clone()),

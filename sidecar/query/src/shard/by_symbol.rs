@@ -26,7 +26,7 @@ impl Room {
     }
 }
 
-/// Some of one symbol's rows, counted among that symbol's.
+/// Some of one symbol's rows. In memory they are counted among that symbol's, and on disk among the part's.
 #[derive(Clone)]
 pub(super) struct Run {
     pub code: u32,

@@ -1,21 +1,21 @@
 //! Finds the rows of a part that meet a scan's constraints, while reading as few as it can.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tickstack_kdb::Value;
 use tickstack_q::budget::{reserve, spend};
 use tickstack_q::kernel::num::Items;
-use tickstack_q::sql::names_in;
-use tickstack_q::{Columns, Evaluator, Expression, Result};
+use tickstack_q::{Error, Evaluator, Expression, Result};
 
-use super::Part;
-use super::block::{Block, prepare};
+use super::block::Block;
 use super::by_symbol::Run;
-use super::index::Zone;
+use super::constraints::Constraints;
+use super::index::{Index, Zone};
+use super::part::{Body, Part};
 use super::selection::Selection;
 use super::time::Period;
-use crate::piece::{longs_of, sym_of, vocabulary};
+use crate::piece::{longs_of, sym_of};
 
 const BLOCKS_PER_CHUNK: usize = 8;
 /// A thread is worth starting for this many blocks.
@@ -26,8 +26,9 @@ const SPARSE: usize = 16;
 /// The order in which a scan wants rows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
-    Logged,
-    /// Each symbol's in the log's order, but one symbol after another if that is quicker.
+    /// As they lie in the part.
+    Lying,
+    /// Each symbol's as they lie, but one symbol after another if that is quicker.
     Any,
     /// The same, where it helps to have them a symbol at a time.
     BySymbol,
@@ -39,8 +40,8 @@ pub(super) struct Filter<'a> {
     pub candidates: Vec<Candidates>,
     /// For each code, whether it is wanted, unless the candidates have only symbols that are.
     symbols: Option<Vec<u8>>,
-    on_time: Vec<Expression>,
-    others: Vec<Expression>,
+    on_time: Arc<[Expression]>,
+    others: Arc<[Expression]>,
     pub rows_read: AtomicUsize,
 }
 
@@ -56,67 +57,52 @@ struct Times {
     are_sorted: bool,
 }
 
-struct OnlySym(Value);
-
-impl Columns for OnlySym {
-    fn column(&self, name: &[u8]) -> Option<Result<Value>> {
-        (name == b"sym").then(|| Ok(self.0.clone()))
-    }
-}
-
-pub(super) fn mentions_only(tree: &Value, column: &str) -> bool {
-    let mut only = true;
-    names_in(tree, &mut |name| only &= name == column.as_bytes());
-    only
-}
-
 impl<'a> Filter<'a> {
-    /// `None` if no row of the part can meet the constraints. `symbols` narrows them further, with a flag a code.
-    /// `reads_columns` is false for work that needs nothing but the index.
+    /// `None` if no row of the part can meet the constraints. `reads_columns` is false for work that needs nothing but
+    /// the index.
     pub fn new(
-        evaluator: &mut Evaluator,
         part: &'a Part,
-        constraints: &[Value],
-        mut symbols: Option<Vec<u8>>,
+        constraints: Constraints,
         access: Access,
         reads_columns: bool,
     ) -> Result<Option<Filter<'a>>> {
-        let (syms, times) = (sym_of(&part.rows)?, part.rows.column("time"));
-        let (mut periods, mut on_time, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for constraint in constraints {
-            if mentions_only(constraint, "date") {
-                let one_row = Selection::Span(0..1);
-                let holds = evaluator.evaluate(&Expression::from_tree(constraint)?, &Block::new(part, &one_row))?;
-                if Items::<u8>::of(&holds)?.as_slice() == [0] {
-                    return Ok(None);
-                }
-            } else if mentions_only(constraint, "sym") {
-                let holds = evaluator.evaluate(&Expression::from_tree(constraint)?, &OnlySym(vocabulary(syms)))?;
-                let flags = symbols.get_or_insert_with(|| vec![1; syms.domain().len()]);
-                flags.iter_mut().zip(Items::<u8>::of(&holds)?.as_slice()).for_each(|(flag, holds)| *flag &= holds);
-            } else if let Some(period) = times.and_then(|times| Period::of(constraint, times)) {
-                periods.push(period);
-                on_time.push(prepare(constraint, part)?);
-            } else {
-                others.push(prepare(constraint, part)?);
-            }
-        }
-        if symbols.as_ref().is_some_and(|flags| !flags.contains(&1)) {
-            return Ok(None);
-        }
-        let symbols = symbols.filter(|flags| flags.contains(&0));
+        u32::try_from(part.len())
+            .map_err(|_| Error::new("limit", "a shard has too many rows of one date; add shards"))?;
+        let Constraints { symbols, periods, on_time, others } = constraints;
         let mut filter =
             Filter { part, candidates: Vec::new(), symbols, on_time, others, rows_read: AtomicUsize::new(0) };
-        filter.choose(&spans(part, &periods), access, reads_columns)?;
+        match &part.body {
+            Body::Memory { arrivals, index } => {
+                let reads_columns = || reads_columns || !index.is_rising(arrivals);
+                filter.choose(index, &spans(part, index, &periods), access, reads_columns)?;
+            }
+            Body::Disk(view) => {
+                let runs = view.runs().iter().map(|(code, rows)| Run { code: *code, places: rows.clone() }).collect();
+                let is_free = !reads_columns && filter.on_time.is_empty() && filter.others.is_empty();
+                let blocks = in_blocks(runs, if is_free { usize::MAX } else { part.chunk_rows / BLOCKS_PER_CHUNK });
+                let times = Times { meet_constraints: false, are_sorted: false };
+                filter.candidates = blocks.into_iter().map(|rows| Candidates { rows, times }).collect();
+            }
+        }
         Ok(Some(filter).filter(|filter| !filter.candidates.is_empty()))
     }
 
+    pub fn rows_read(&self) -> usize {
+        self.rows_read.load(Ordering::Relaxed)
+    }
+
     /// Decides whether to go through the index by symbol, or along the spans that `time` leaves.
-    fn choose(&mut self, spans: &[(Range<usize>, Times)], access: Access, reads_columns: bool) -> Result<()> {
+    fn choose(
+        &mut self,
+        index: &Index,
+        spans: &[(Range<usize>, Times)],
+        access: Access,
+        reads_columns: impl Fn() -> bool,
+    ) -> Result<()> {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return Ok(()) };
         let (part, hull, syms) = (self.part, first.0.start..last.0.end, sym_of(&self.part.rows)?);
         let (block_rows, count) =
-            (part.index.chunk_rows / BLOCKS_PER_CHUNK, spans.iter().map(|span| span.0.len()).sum::<usize>());
+            (part.chunk_rows / BLOCKS_PER_CHUNK, spans.iter().map(|span| span.0.len()).sum::<usize>());
         let is_whole = hull.len() == count;
         let in_order = |pair: &[(Range<usize>, Times)]| {
             part.rows.column("time").and_then(longs_of).is_some_and(|at| at[pair[0].0.end - 1] <= at[pair[1].0.start])
@@ -126,19 +112,16 @@ impl<'a> Filter<'a> {
         if self.symbols.is_some() || access == Access::BySymbol && count > least_run * syms.domain().len() {
             let times = Times {
                 meet_constraints: is_whole && spans.iter().all(|span| span.1.meet_constraints),
-                are_sorted: access != Access::Logged
+                are_sorted: access != Access::Lying
                     && is_whole
                     && spans.iter().all(|span| span.1.are_sorted)
                     && spans.windows(2).all(in_order),
             };
-            let runs = part.index.by_symbol.runs(syms, hull, self.symbols.as_deref());
+            let runs = index.by_symbol.runs(syms, hull, self.symbols.as_deref());
             let found: usize = runs.iter().map(|run| run.places.len()).sum();
-            let blocks = if access != Access::Logged || runs.len() <= 1 {
+            let blocks = if access != Access::Lying || runs.len() <= 1 {
                 // Blocks are only there to keep columns in the cache.
-                let is_free = !reads_columns
-                    && self.others.is_empty()
-                    && times.meet_constraints
-                    && part.index.is_rising(&part.arrivals);
+                let is_free = self.others.is_empty() && times.meet_constraints && !reads_columns();
                 Some(in_blocks(runs, if is_free { usize::MAX } else { block_rows }))
             } else if found < count / SPARSE {
                 reserve(found, 2 * size_of::<u32>())?;
@@ -206,7 +189,7 @@ impl<'a> Filter<'a> {
                 let codes = &sym_of(&self.part.rows)?.codes()[span.clone()];
                 block.narrow(&codes.iter().map(|&code| flags[code as usize]).collect::<Vec<u8>>());
             }
-            for constraint in self.on_time.iter().filter(|_| !times.meet_constraints).chain(&self.others) {
+            for constraint in self.on_time.iter().filter(|_| !times.meet_constraints).chain(&*self.others) {
                 if block.len() > 0 {
                     block.narrow(Items::<u8>::of(&evaluator.evaluate(constraint, &block)?)?.as_slice());
                 }
@@ -220,18 +203,18 @@ impl<'a> Filter<'a> {
 }
 
 /// What the zones leave of each chunk.
-fn spans(part: &Part, periods: &[Period]) -> Vec<(Range<usize>, Times)> {
-    let chunks = part.index.chunks(part.len());
+fn spans(part: &Part, index: &Index, periods: &[Period]) -> Vec<(Range<usize>, Times)> {
+    let chunks = index.chunks(part.len());
     let Some(times) = part.rows.column("time").and_then(longs_of) else {
         return chunks.map(|rows| (rows, Times { meet_constraints: true, are_sorted: false })).collect();
     };
     let span = |(mut rows, zone): (Range<usize>, Zone)| {
         let mut meet_constraints = true;
         for period in periods {
-            match period.in_zone(&zone) {
-                Some((from, until)) if until < zone.earliest || from > zone.latest || from > until => return None,
-                Some((from, until)) if from <= zone.earliest && until >= zone.latest => {}
-                Some((from, until)) if zone.is_sorted => {
+            match (period.settles(&zone), period.in_zone(&zone)) {
+                (Some(false), _) => return None,
+                (Some(true), _) => {}
+                (None, Some((from, until))) if zone.is_sorted => {
                     let (start, times) = (rows.start, &times[rows]);
                     rows = start + times.partition_point(|&at| at < from)
                         ..start + times.partition_point(|&at| at <= until);
@@ -241,7 +224,7 @@ fn spans(part: &Part, periods: &[Period]) -> Vec<(Range<usize>, Times)> {
         }
         (!rows.is_empty()).then_some((rows, Times { meet_constraints, are_sorted: zone.is_sorted }))
     };
-    chunks.zip(part.index.zones(times)).filter_map(span).collect()
+    chunks.zip(index.zones(times)).filter_map(span).collect()
 }
 
 /// Cuts long runs and bundles short ones.

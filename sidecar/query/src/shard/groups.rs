@@ -12,7 +12,7 @@ use tickstack_q::{Evaluator, Expression, Result, fail, with_storage};
 
 use super::Part;
 use super::block::{Block, prepare};
-use super::filter::mentions_only;
+use super::constraints::mentions_only;
 use super::time::bar_width;
 use crate::fold::Ids;
 use crate::piece::{sym_of, symbols_of};
@@ -63,7 +63,7 @@ impl Grouper {
         let level = |tree: &Value| {
             let key = match bars(tree) {
                 Some(width) => Key::Bars(width),
-                None => Key::Computed(prepare(tree, part)?, *tree == sym, None),
+                None => Key::Computed(prepare(tree, &part.rows)?, *tree == sym, None),
             };
             let (opened, dense, recent, known) = Default::default();
             Ok(Level { key, count: 0, opened, dense, recent, known })

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::by_symbol::{BySymbol, Room};
 
-const CHUNK_ROWS: usize = 1 << 16;
+pub const CHUNK_ROWS: usize = 1 << 16;
 
 /// Must be shared only by snapshots of one growing part.
 pub struct Index {
@@ -71,6 +71,10 @@ pub(super) struct Zone {
 }
 
 impl Zone {
+    pub fn spanning((earliest, latest): (i64, i64)) -> Zone {
+        Zone { rows: 0, earliest, latest, is_sorted: false }
+    }
+
     fn extend(&mut self, times: &[i64]) {
         self.rows += times.len();
         for &time in times {

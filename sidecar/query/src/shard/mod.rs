@@ -1,145 +1,179 @@
-//! A shard's side of a query. `filter` finds the rows, with the `index`, and gives them out a `block` at a time.
+//! One process's side of a query. `source` opens the parts that the `constraints` leave, `filter` finds their rows,
+//! and gives them out a `block` at a time.
 
 mod as_of;
 mod block;
 mod by_symbol;
+mod constraints;
 mod filter;
 mod groups;
 mod index;
+mod limit;
 mod order;
+mod part;
 mod per_symbol;
 mod rows;
 mod selection;
+mod source;
 mod summary;
 mod threads;
 mod time;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::collections::BTreeMap;
 
-use tickstack_kdb::{Buffer, Date, Kind, Symbol, Table, Value};
+use tickstack_kdb::{Date, Kind, Symbol, Value};
 use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Budget, Error, Evaluator, NoHost, Result, Session};
+use tickstack_store::archive::{Holdings, Layout};
 
 pub use self::by_symbol::Room;
 use self::filter::{Access, Candidates, Filter};
-pub use self::index::Index;
-use self::selection::Selection;
+pub use self::index::{CHUNK_ROWS, Index};
+pub use self::part::Part;
+use self::source::Source;
 use self::summary::Summary;
 use self::threads::CORES;
 use crate::piece::Piece;
 use crate::request::{Answer, Effort, Item, Request, Scan, Work};
 
-/// One date of one table on one shard, in the log's order. That is arrival order only while there is one router.
-#[derive(Clone)]
-pub struct Part {
-    pub date: Date,
-    pub rows: Table,
-    pub arrivals: Buffer<i64>,
-    pub index: Arc<Index>,
-}
+/// So many dates are open at a time: enough to share among threads, while years of history map few files at once.
+const DATES_AT_ONCE: usize = 32;
 
-impl Part {
-    fn len(&self) -> usize {
-        self.arrivals.len()
-    }
-
-    /// The columns that a scan asks for, at some rows.
-    fn piece(&self, scan: &Scan, rows: &Selection) -> Result<Piece> {
-        let mut names: Vec<Symbol> = scan.columns.iter().filter(|name| ***name != *b"date").cloned().collect();
-        names.extend(Some(Symbol::new("sym")).filter(|sym| self.date < scan.open && !names.contains(sym)));
-        let column = |name: &Symbol| {
-            let number = self.rows.names().iter().position(|known| known == name);
-            rows.column(self, number.ok_or_else(|| Error::unknown(name))?)
-        };
-        let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
-        Ok(Piece { date: self.date, rows: Table::new(names, columns)?, arrivals: rows.arrivals(self) })
-    }
-}
-
-/// A snapshot of what one shard holds: each table's parts, oldest first.
-pub struct Shard {
-    pub tables: Vec<(Symbol, Vec<Part>)>,
+/// A snapshot of what one process holds of a shard.
+pub enum Shard {
+    /// The parts of each table that has rows, oldest first.
+    Memory { dates: Vec<Date>, tables: BTreeMap<Symbol, Vec<Part>> },
+    /// `chunk_rows` is as for [`Index::with_chunks`].
+    Disk { holdings: Holdings, layouts: std::sync::Arc<[Layout]>, chunk_rows: usize },
 }
 
 impl Shard {
-    /// `open` is the stack's open date, which this shard may not have reached.
-    pub fn answer(&self, request: &Value, open: Date, budget: &Budget) -> Result<Value> {
+    /// `relayed` is as [`crate::Question::relay`] says. `open` is the stack's open date, which this shard may not have
+    /// reached.
+    pub fn answer(&self, request: &Value, relayed: &[Value], open: Date, budget: &Budget) -> Result<Value> {
         Session::default().with_evaluator(&NoHost, budget.clone(), |evaluator| {
             match Request::from_value(request, open)? {
-                Request::Dates => {
-                    let parts = self.tables.iter().flat_map(|(_, parts)| parts);
-                    Ok(Value::vector(Kind::Date, parts.map(|part| part.date.0).collect::<Vec<_>>()))
-                }
-                Request::Count(table) => {
-                    Ok(Value::long(self.parts(&table)?.iter().map(|part| part.len() as i64).sum()))
-                }
+                Request::Dates => Ok(Value::vector(Kind::Date, Vec::from_iter(self.dates().iter().map(|date| date.0)))),
+                Request::Count(table) => Ok(Value::long(self.source(&table)?.count()? as i64)),
                 Request::Scan(scan) => {
-                    let answer = run(evaluator, &scan, self.parts(&scan.table)?)?.to_value();
+                    let mut answer = Answer::default();
+                    relayed.iter().try_for_each(|other| answer.add(other))?;
+                    let later = answer.items.into_iter().flat_map(|item| item.pieces).collect();
+                    answer.items = run(evaluator, &scan, self.source(&scan.table)?, later, &mut answer.effort)?;
                     // Whole columns are shared until now, but a message copies them.
+                    let answer = answer.to_value();
                     reserve(size_in_bytes(&answer), 1).map(|()| answer)
                 }
             }
         })
     }
 
-    fn parts(&self, table: &Symbol) -> Result<&[Part]> {
-        let found = self.tables.iter().find(|(name, _)| name == table);
-        found.map(|(_, parts)| &parts[..]).ok_or_else(|| Error::unknown(table))
+    fn dates(&self) -> &[Date] {
+        match self {
+            Shard::Memory { dates, .. } => dates,
+            Shard::Disk { holdings, .. } => holdings.dates(),
+        }
+    }
+
+    fn source(&self, table: &Symbol) -> Result<Source<'_>> {
+        Ok(match self {
+            Shard::Memory { tables, .. } => Source::Memory(tables.get(table).map_or(&[], |parts| parts)),
+            Shard::Disk { holdings, layouts, chunk_rows } => {
+                let layout =
+                    layouts.iter().find(|layout| layout.name == *table).ok_or_else(|| Error::unknown(table))?;
+                Source::Disk { holdings, layout, chunk_rows: *chunk_rows }
+            }
+        })
     }
 }
 
-fn run(evaluator: &mut Evaluator, scan: &Scan, parts: &[Part]) -> Result<Answer> {
-    let access = match &scan.work {
-        Work::Summary { keys, .. } if keys.contains(&Value::symbol("sym")) => Access::BySymbol,
-        Work::Summary { .. } => Access::Any,
-        Work::AsOf(_) => Access::BySymbol,
-        Work::PerSymbol(query) if per_symbol::is_by_sym_alone(query)? => Access::BySymbol,
-        _ => Access::Logged,
-    };
-    let reads_columns = match &scan.work {
+fn of_pieces(pieces: Vec<Piece>) -> Vec<Item> {
+    vec![Item { tables: Vec::new(), pieces }]
+}
+
+/// `later` holds the rows that the shard's other processes relayed.
+fn run(
+    evaluator: &mut Evaluator,
+    scan: &Scan,
+    source: Source,
+    later: Vec<Piece>,
+    effort: &mut Effort,
+) -> Result<Vec<Item>> {
+    if let Work::Limit(limit) = scan.work {
+        return limit::limited(evaluator, scan, source, limit, effort).map(of_pieces);
+    }
+    let (dates, mut items) = (source.dates_for(evaluator, scan, effort)?, Vec::new());
+    if let Work::PerSymbol(query) = &scan.work {
+        let access = if per_symbol::is_by_sym_alone(query)? { Access::BySymbol } else { Access::Lying };
+        return with_filters(evaluator, scan, (source, &dates), (access, true), effort, |evaluator, filters| {
+            per_symbol::answer(evaluator, scan, filters, later, query)
+        });
+    }
+    let needs @ (_, reads_columns) = needs(&scan.work);
+    for dates in dates.chunks(DATES_AT_ONCE) {
+        items.extend(with_filters(
+            evaluator,
+            scan,
+            (source, dates),
+            needs,
+            effort,
+            |evaluator, filters| match &scan.work {
+                Work::Top { count, key, highest } => {
+                    rows::top(evaluator, scan, filters, *count, key, *highest).map(of_pieces)
+                }
+                Work::Summary { keys, folds, first, last } => {
+                    let summary = Summary { keys, folds, first: *first, last: *last };
+                    let items = each_share(evaluator, filters, reads_columns, |evaluator, filter, share| {
+                        summary.of(evaluator, scan, filter, share)
+                    })?;
+                    Ok(items.into_iter().flatten().flatten().collect())
+                }
+                Work::AsOf(moments) => {
+                    let matches = filters.iter().map(|filter| as_of::matches(evaluator, scan, filter, moments));
+                    matches.filter_map(Result::transpose).collect()
+                }
+                _ => rows::all(evaluator, scan, filters).map(of_pieces),
+            },
+        )?);
+    }
+    Ok(items)
+}
+
+/// The order that work wants its rows in, and whether it needs more than an index.
+fn needs(work: &Work) -> (Access, bool) {
+    match work {
         Work::Summary { keys, folds, first, last } => {
             let is_by_sym = keys.contains(&Value::symbol("sym"));
-            keys.len() > usize::from(is_by_sym)
+            let reads_columns = keys.len() > usize::from(is_by_sym)
                 || folds.iter().any(|(_, args)| !args.is_empty())
-                || (*first || *last) && !is_by_sym
+                || (*first || *last) && !is_by_sym;
+            (if is_by_sym { Access::BySymbol } else { Access::Any }, reads_columns)
         }
-        Work::Rows | Work::Limit(_) => false,
-        _ => true,
-    };
-    let mut filters = Vec::new();
-    for part in parts.iter().filter(|part| part.len() > 0) {
-        u32::try_from(part.len())
-            .map_err(|_| Error::new("limit", "a shard has too many rows of one date; add shards"))?;
-        let symbols = if let Work::AsOf(moments) = &scan.work { Some(as_of::symbols(part, moments)?) } else { None };
-        filters.extend(Filter::new(evaluator, part, &scan.constraints, symbols, access, reads_columns)?);
+        Work::AsOf(_) => (Access::BySymbol, true),
+        work => (Access::Lying, !matches!(work, Work::Rows)),
     }
-    let of_pieces = |pieces| vec![Item { tables: Vec::new(), pieces }];
-    let items = match &scan.work {
-        Work::Rows => of_pieces(rows::all(evaluator, scan, &filters)?),
-        Work::Limit(limit) => of_pieces(rows::limited(evaluator, scan, &filters, *limit)?),
-        Work::Top { count, key, highest } => of_pieces(rows::top(evaluator, scan, &filters, *count, key, *highest)?),
-        Work::PerSymbol(query) => per_symbol::answer(evaluator, scan, &filters, query)?,
-        Work::Summary { keys, folds, first, last } => {
-            let summary = Summary { keys, folds, first: *first, last: *last };
-            let items = each_share(evaluator, &filters, reads_columns, |evaluator, filter, share| {
-                summary.of(evaluator, scan, filter, share)
-            })?;
-            items.into_iter().flatten().flatten().collect()
-        }
-        Work::AsOf(moments) => {
-            let matches = filters.iter().map(|filter| as_of::matches(evaluator, scan, filter, moments));
-            matches.filter_map(Result::transpose).collect::<Result<_>>()?
-        }
-    };
-    let rows_read = filters.iter().map(|filter| filter.rows_read.load(Ordering::Relaxed));
-    let effort = Effort {
-        parts: parts.len(),
-        parts_read: rows_read.clone().filter(|&rows| rows > 0).count(),
-        rows: parts.iter().map(Part::len).sum(),
-        rows_read: rows_read.sum(),
-    };
-    Ok(Answer { effort, items })
+}
+
+/// Does `work` with a filter for each of the dates that may have rows.
+fn with_filters(
+    evaluator: &mut Evaluator,
+    scan: &Scan,
+    (source, dates): (Source, &[Date]),
+    (access, reads_columns): (Access, bool),
+    effort: &mut Effort,
+    work: impl FnOnce(&mut Evaluator, &[Filter]) -> Result<Vec<Item>>,
+) -> Result<Vec<Item>> {
+    let mut opened = Vec::new();
+    for &date in dates {
+        opened.extend(source.open(evaluator, scan, date, effort)?.map(|opened| opened.part()).transpose()?);
+    }
+    let (parts, constraints): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+    let filters = parts.iter().zip(constraints).map(|(part, it)| Filter::new(part, it, access, reads_columns));
+    let filters: Vec<Filter> = filters.filter_map(Result::transpose).collect::<Result<_>>()?;
+    let items = work(evaluator, &filters)?;
+    effort.parts_read += filters.iter().filter(|filter| filter.rows_read() > 0).count();
+    effort.rows_read += filters.iter().map(Filter::rows_read).sum::<usize>();
+    Ok(items)
 }
 
 /// For each filter, the result of `work` on each share of its rows, in order. Work that needs nothing but the index

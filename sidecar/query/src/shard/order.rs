@@ -1,58 +1,64 @@
 //! The order that a part's rows have in their table.
 
+use tickstack_kdb::Date;
 use tickstack_q::Result;
 use tickstack_q::budget::reserve;
 
-use super::Part;
+use super::part::{Body, Part};
 use super::selection::Selection;
 use crate::gather::ranks;
 use crate::piece::sym_of;
 
-pub(super) enum Order<'a> {
-    /// As they lie, which is so on the open date while there is one router.
-    Logged,
-    ByArrival(&'a [i64]),
-    BySymbol {
-        ranks: Vec<u32>,
-        codes: &'a [u32],
-        arrivals: &'a [i64],
-    },
+/// Rises as rows come later.
+pub(super) type Key = (u32, i64);
+
+pub(super) enum Order {
+    /// As they lie: in memory on the open date while there is one router, and on disk on a closed one.
+    Lying,
+    ByArrival,
+    /// With the rank of each code.
+    BySymbol(Vec<u32>),
 }
 
-impl Order<'_> {
-    /// Without `by_symbol` it is still right for any two rows of one symbol.
-    pub fn of(part: &Part, by_symbol: bool) -> Result<Order<'_>> {
-        let (syms, arrivals) = (sym_of(&part.rows)?, &part.arrivals[..]);
-        Ok(match by_symbol {
-            true => Order::BySymbol { ranks: ranks(syms), codes: syms.codes(), arrivals },
-            false if part.index.is_rising(arrivals) => Order::Logged,
-            false => Order::ByArrival(arrivals),
+impl Order {
+    /// Right for any two rows of one symbol.
+    pub fn within_symbol(part: &Part) -> Order {
+        match &part.body {
+            Body::Memory { arrivals, index } if !index.is_rising(arrivals) => Order::ByArrival,
+            _ => Order::Lying,
+        }
+    }
+
+    /// Right for any two rows.
+    pub fn in_table(part: &Part, open: Date) -> Result<Order> {
+        Ok(match (&part.body, part.date < open) {
+            (Body::Memory { .. }, true) => Order::BySymbol(ranks(sym_of(&part.rows)?)),
+            (Body::Disk(view), false) if view.runs().len() > 1 => Order::ByArrival,
+            _ => Order::within_symbol(part),
         })
     }
 
-    #[inline]
-    fn key(&self, row: usize) -> (u32, i64) {
-        match self {
-            Order::Logged => (0, row as i64),
-            Order::ByArrival(arrivals) => (0, arrivals[row]),
-            Order::BySymbol { ranks, codes, arrivals } => (ranks[codes[row] as usize], arrivals[row]),
-        }
+    pub fn keys(&self, part: &Part, rows: &Selection) -> Result<Vec<Key>> {
+        Ok(match self {
+            Order::Lying => rows.numbers(part).iter().map(|&row| (0, row.into())).collect(),
+            Order::ByArrival => rows.arrivals(part)?.iter().map(|&arrival| (0, arrival)).collect(),
+            Order::BySymbol(ranks) => {
+                let (codes, arrivals) = (sym_of(&part.rows)?.codes(), rows.arrivals(part)?);
+                let key = |(&row, &arrival): (&u32, &i64)| (ranks[codes[row as usize] as usize], arrival);
+                rows.numbers(part).iter().zip(arrivals.iter()).map(key).collect()
+            }
+        })
     }
 
-    #[inline]
-    pub fn is_later(&self, row: usize, other: usize) -> bool {
-        self.key(row) > self.key(other)
-    }
-
-    /// Puts rows that are in the log's order into this one, and keeps the first `limit`, or if negative the last.
+    /// Puts rows that are in the order they lie in into this one, and keeps the first `limit`, or if negative the last.
     pub fn apply(&self, part: &Part, rows: Selection, limit: i64) -> Result<Selection> {
         let count = rows.len().min(limit.unsigned_abs() as usize);
         let kept = if limit < 0 { rows.len() - count..rows.len() } else { 0..count };
-        if let Order::Logged = self {
+        if let Order::Lying = self {
             return Ok(if count == rows.len() { rows } else { rows.slice(part, kept) });
         }
-        reserve(rows.len(), 48)?;
-        let mut keyed: Vec<_> = rows.numbers(part).iter().map(|&row| (self.key(row as usize), row)).collect();
+        reserve(rows.len(), 64)?;
+        let mut keyed: Vec<_> = self.keys(part, &rows)?.into_iter().zip(rows.numbers(part).iter().copied()).collect();
         if count < keyed.len() && count > 0 {
             keyed.select_nth_unstable(if limit < 0 { kept.start } else { kept.end });
         }

@@ -1,4 +1,4 @@
-//! A shard's side of a query that needs rows: all that meet the constraints, or only those that a limit could keep.
+//! A shard's side of a query that needs rows: all that meet the constraints, or only those that could be among the highest or lowest.
 
 use tickstack_kdb::Value;
 use tickstack_q::budget::reserve;
@@ -13,7 +13,7 @@ use super::selection::Selection;
 use crate::piece::Piece;
 use crate::request::Scan;
 
-fn matching(evaluator: &mut Evaluator, filter: &Filter, share: &[Candidates]) -> Result<Selection> {
+pub(super) fn matching(evaluator: &mut Evaluator, filter: &Filter, share: &[Candidates]) -> Result<Selection> {
     let mut rows = Selection::default();
     filter.scan(evaluator, share, |_, block| {
         rows.append(filter.part, block.selection());
@@ -23,14 +23,14 @@ fn matching(evaluator: &mut Evaluator, filter: &Filter, share: &[Candidates]) ->
 }
 
 /// A piece for each part that has rows, from the rows of each of its shares.
-fn pieces(scan: &Scan, filters: &[Filter], shares: Vec<Vec<Selection>>, limit: i64) -> Result<Vec<Piece>> {
+pub(super) fn pieces(scan: &Scan, filters: &[Filter], shares: Vec<Vec<Selection>>, limit: i64) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     for (Filter { part, .. }, shares) in filters.iter().zip(shares) {
         let mut shares = shares.into_iter();
         let mut rows = shares.next().unwrap_or_default();
         shares.for_each(|share| rows.append(part, share));
         if rows.len() > 0 {
-            pieces.push(part.piece(scan, &Order::of(part, part.date < scan.open)?.apply(part, rows, limit)?)?);
+            pieces.push(part.piece(scan, &Order::in_table(part, scan.open)?.apply(part, rows, limit)?)?);
         }
     }
     Ok(pieces)
@@ -38,43 +38,6 @@ fn pieces(scan: &Scan, filters: &[Filter], shares: Vec<Vec<Selection>>, limit: i
 
 pub(super) fn all(evaluator: &mut Evaluator, scan: &Scan, filters: &[Filter]) -> Result<Vec<Piece>> {
     pieces(scan, filters, each_share(evaluator, filters, false, matching)?, i64::MAX)
-}
-
-/// Starts from the end that the limit keeps, and stops as soon as it has enough.
-pub(super) fn limited(evaluator: &mut Evaluator, scan: &Scan, filters: &[Filter], limit: i64) -> Result<Vec<Piece>> {
-    fn from_end<T>(items: &[T], limit: i64) -> impl Iterator<Item = &[T]> {
-        (0..items.len())
-            .map(move |index| if limit < 0 { items.len() - 1 - index } else { index })
-            .map(|at| &items[at..=at])
-    }
-    let (mut found, mut missing) = (Vec::new(), limit.unsigned_abs() as usize);
-    for one in from_end(filters, limit) {
-        let filter = &one[0];
-        if missing == 0 {
-            break;
-        }
-        let shares = if filter.part.date >= scan.open && matches!(Order::of(filter.part, false)?, Order::Logged) {
-            let (mut shares, mut count) = (Vec::new(), 0);
-            for block in from_end(&filter.candidates, limit) {
-                shares.push(matching(evaluator, filter, block)?);
-                count += shares[shares.len() - 1].len();
-                if count >= missing {
-                    break;
-                }
-            }
-            if limit < 0 {
-                shares.reverse();
-            }
-            vec![shares]
-        } else {
-            each_share(evaluator, one, false, matching)?
-        };
-        for piece in pieces(scan, one, shares, (missing as i64).wrapping_mul(limit.signum()))? {
-            missing -= piece.len();
-            found.push(piece);
-        }
-    }
-    Ok(found)
 }
 
 /// Keeps every tie, and leaves it to the gateway to choose among them.
@@ -127,7 +90,7 @@ pub(super) fn top(
         Ok(Selection::Listed(kept.iter().map(|&(_, row)| row).collect()))
     }
     let shares = each_share(evaluator, filters, true, |evaluator, filter, share| {
-        let (key, one_row) = (prepare(key, filter.part)?, Selection::Span(0..1));
+        let (key, one_row) = (prepare(key, &filter.part.rows)?, Selection::Span(0..1));
         with_storage!(
             kind_of(&evaluator.evaluate(&key, &Block::new(filter.part, &one_row))?)?,
             T => best::<T>(evaluator, (filter, share), (count.max(1) as usize, &key, highest)),

@@ -9,9 +9,11 @@ use tickstack_q::Result;
 use tickstack_q::budget::reserve;
 use tickstack_q::kernel::list;
 
-use super::Part;
+use super::Index;
 use super::by_symbol::Run;
+use super::part::{self, Body, Part};
 use crate::gather::take;
+use crate::piece::{longs_of, malformed};
 
 #[derive(Clone)]
 pub(super) enum Selection {
@@ -36,12 +38,18 @@ impl Selection {
     }
 
     pub fn numbers(&self, part: &Part) -> Cow<'_, [u32]> {
-        match self {
-            Selection::Span(span) => (span.start as u32..span.end as u32).collect(),
-            Selection::Listed(rows) => rows.into(),
-            Selection::Runs(runs) => {
-                let lists = part.index.by_symbol.lists();
+        let rows = |span: &Range<usize>| span.start as u32..span.end as u32;
+        match (self, &part.body) {
+            (Selection::Span(span), _) => rows(span).collect(),
+            (Selection::Listed(rows), _) => rows.into(),
+            (Selection::Runs(runs), Body::Memory { index, .. }) => {
+                let lists = index.by_symbol.lists();
                 runs.iter().map(|run| lists.rows(run)).collect::<Vec<_>>().concat().into()
+            }
+            (Selection::Runs(runs), Body::Disk(_)) => {
+                let mut numbers = Vec::with_capacity(self.len());
+                runs.iter().for_each(|run| numbers.extend(rows(&run.places)));
+                numbers.into()
             }
         }
     }
@@ -52,13 +60,17 @@ impl Selection {
             Selection::Span(span) => positions.iter_mut().for_each(|position| *position += span.start as u32),
             Selection::Listed(rows) => positions.iter_mut().for_each(|position| *position = rows[*position as usize]),
             Selection::Runs(runs) => {
-                let (lists, mut run, mut start) = (part.index.by_symbol.lists(), 0, 0);
+                let lists =
+                    if let Body::Memory { index, .. } = &part.body { Some(index.by_symbol.lists()) } else { None };
+                let (mut run, mut start) = (0, 0);
                 for position in positions {
                     while *position as usize >= start + runs[run].places.len() {
                         start += runs[run].places.len();
                         run += 1;
                     }
-                    *position = lists.row(&runs[run], *position as usize - start);
+                    let (run, offset) = (&runs[run], *position as usize - start);
+                    *position =
+                        lists.as_ref().map_or((run.places.start + offset) as u32, |lists| lists.row(run, offset));
                 }
             }
         }
@@ -88,7 +100,10 @@ impl Selection {
 
     /// The chosen items of the part's column of this number.
     pub fn column(&self, part: &Part, number: usize) -> Result<Value> {
-        let column = &part.rows.columns()[number];
+        let (column, index) = match &part.body {
+            Body::Memory { index, .. } => (&part.rows.columns()[number], index),
+            Body::Disk(view) => return part::read(view, number, self),
+        };
         let (Selection::Runs(runs), Value::Vector(vector)) = (self, column) else {
             return match self {
                 Selection::Span(span) => Ok(list::slice(column, span.clone())),
@@ -98,14 +113,14 @@ impl Selection {
         reserve(self.len(), vector.kind().width().unwrap_or(size_of::<u32>()))?;
         let data: Data = match_data!(
             vector.data(),
-            buffer => self.items(part, number, buffer).into(),
+            buffer => self.items(index, number, buffer).into(),
             symbols => {
                 let codes = if *part.rows.names()[number] == *b"sym" {
                     let mut codes = Vec::with_capacity(self.len());
                     runs.iter().for_each(|run| codes.resize(codes.len() + run.places.len(), run.code));
                     codes.into()
                 } else {
-                    self.items(part, number, symbols.codes())
+                    self.items(index, number, symbols.codes())
                 };
                 Symbols::new(codes, symbols.domain().clone()).into()
             },
@@ -113,15 +128,19 @@ impl Selection {
         Ok(Value::vector(vector.kind(), data))
     }
 
-    pub fn arrivals(&self, part: &Part) -> Buffer<i64> {
-        self.items(part, part.rows.columns().len(), &part.arrivals)
+    pub fn arrivals(&self, part: &Part) -> Result<Buffer<i64>> {
+        let number = part.rows.columns().len();
+        match &part.body {
+            Body::Memory { arrivals, index } => Ok(self.items(index, number, arrivals)),
+            Body::Disk(view) => longs_of(&part::read(view, number, self)?).cloned().ok_or_else(malformed),
+        }
     }
 
-    fn items<T: Pod + Send + Sync>(&self, part: &Part, number: usize, source: &Buffer<T>) -> Buffer<T> {
+    fn items<T: Pod + Send + Sync>(&self, index: &Index, number: usize, source: &Buffer<T>) -> Buffer<T> {
         match self {
             Selection::Span(span) => source.slice(span.clone()),
             Selection::Listed(rows) => rows.iter().map(|&row| source[row as usize]).collect(),
-            Selection::Runs(runs) => part.index.by_symbol.read(number, source, runs).into(),
+            Selection::Runs(runs) => index.by_symbol.read(number, source, runs).into(),
         }
     }
 }

@@ -6,7 +6,8 @@ use tickstack_q::{Evaluator, Expression, Result};
 use super::block::{Block, prepare};
 use super::filter::{Candidates, Filter};
 use super::groups::Grouper;
-use super::order::Order;
+use super::order::{Key, Order};
+use super::part::{Body, Part};
 use super::selection::Selection;
 use crate::fold::{Fold, Ids, States};
 use crate::request::{Item, Scan};
@@ -36,15 +37,19 @@ impl Summary<'_> {
         share: &[Candidates],
     ) -> Result<Option<Item>> {
         let part = filter.part;
-        let prepare_all = |trees: &[Value]| trees.iter().map(|tree| prepare(tree, part)).collect::<Result<Vec<_>>>();
+        let prepare_all =
+            |trees: &[Value]| trees.iter().map(|tree| prepare(tree, &part.rows)).collect::<Result<Vec<_>>>();
         let arguments = self.folds.iter().map(|(_, args)| prepare_all(args)).collect::<Result<Vec<_>>>()?;
         let is_by_sym = self.keys.contains(&Value::symbol("sym"));
-        let order =
-            if self.first || self.last { Order::of(part, part.date < scan.open && !is_by_sym)? } else { Order::Logged };
+        let order = match (self.first || self.last, is_by_sym) {
+            (false, _) => Order::Lying,
+            (true, true) => Order::within_symbol(part),
+            (true, false) => Order::in_table(part, scan.open)?,
+        };
 
         let mut grouper = Grouper::new(self.keys, part)?;
         let mut states: Vec<Box<dyn States>> = Vec::new();
-        let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
+        let mut edges = Vec::new();
         filter.scan(evaluator, share, |evaluator, block| {
             grouper.number(evaluator, block)?;
             let (ids, seen) = (grouper.ids(), &grouper.firsts);
@@ -55,17 +60,16 @@ impl Summary<'_> {
                 }
                 states[index].add(ids, seen.len(), &args)?;
             }
-            firsts.extend_from_slice(&seen[firsts.len()..]);
-            lasts.extend_from_slice(&seen[lasts.len()..]);
-            if self.first || self.last {
-                note_edges(&order, block, ids, &mut firsts, &mut lasts);
-            }
-            Ok(())
+            edges.extend(
+                seen[edges.len()..].iter().map(|&row| Edges { first: (LAST_KEY, row), last: (FIRST_KEY, row) }),
+            );
+            if self.first || self.last { note_edges(&order, part, block, ids, &mut edges) } else { Ok(()) }
         })?;
-        if firsts.is_empty() {
+        if edges.is_empty() {
             return Ok(None);
         }
-        let firsts = Selection::Listed(firsts);
+        let firsts = Selection::Listed(edges.iter().map(|edges| edges.first.1).collect());
+        let lasts = edges.iter().map(|edges| edges.last.1).collect();
         let keys = evaluate_all(evaluator, &prepare_all(self.keys)?, &Block::new(part, &firsts))?;
         let tables = [keys].into_iter().chain(states.iter().map(|states| states.columns())).map(unnamed);
         let edges = [self.first.then_some(firsts), self.last.then_some(Selection::Listed(lasts))];
@@ -74,27 +78,39 @@ impl Summary<'_> {
     }
 }
 
-/// Updates each group's first and last row.
-fn note_edges(order: &Order, block: &Block, ids: Ids, firsts: &mut [u32], lasts: &mut [u32]) {
+const FIRST_KEY: Key = (0, i64::MIN);
+const LAST_KEY: Key = (u32::MAX, i64::MAX);
+
+/// A group's first and last row so far.
+struct Edges {
+    first: (Key, u32),
+    last: (Key, u32),
+}
+
+fn note_edges(order: &Order, part: &Part, block: &Block, ids: Ids, edges: &mut [Edges]) -> Result<()> {
     let (mut rows, mut groups) = (Vec::new(), Vec::new());
-    match (order, ids) {
-        // In the log's order only the ends of a run can be either.
-        (Order::Logged, Ids::Runs(runs)) => runs.iter().for_each(|&(id, len)| {
+    // On disk a run has one symbol, so it is in order whatever the date.
+    let are_runs_in_order = matches!(order, Order::Lying) || matches!(part.body, Body::Disk(_));
+    match ids {
+        Ids::Runs(runs) if are_runs_in_order => runs.iter().for_each(|&(id, len)| {
             let start = rows.last().map_or(0, |last| last + 1);
             rows.extend([start, start + len as u32 - 1]);
             groups.extend([id; 2]);
         }),
-        (_, Ids::Runs(runs)) => runs.iter().for_each(|&(id, len)| groups.resize(groups.len() + len, id)),
-        (_, Ids::Each(ids)) => groups.extend_from_slice(ids),
+        Ids::Runs(runs) => runs.iter().for_each(|&(id, len)| groups.resize(groups.len() + len, id)),
+        Ids::Each(ids) => groups.extend_from_slice(ids),
     }
     rows.extend(rows.len() as u32..groups.len() as u32);
     block.locate(&mut rows);
-    for (row, id) in rows.into_iter().zip(groups) {
-        let (first, last) = (&mut firsts[id as usize], &mut lasts[id as usize]);
-        if order.is_later(row as usize, *last as usize) {
-            *last = row;
-        } else if order.is_later(*first as usize, row as usize) {
-            *first = row;
+    let rows = Selection::Listed(rows);
+    for ((key, &row), id) in order.keys(part, &rows)?.into_iter().zip(rows.numbers(part).iter()).zip(groups) {
+        let Edges { first, last } = &mut edges[id as usize];
+        if key < first.0 {
+            *first = (key, row);
+        }
+        if key >= last.0 {
+            *last = (key, row);
         }
     }
+    Ok(())
 }

@@ -11,6 +11,7 @@ use tickstack_q::sql::call;
 use super::index::Zone;
 
 /// The times that meet a constraint, in nanoseconds and with both ends included.
+#[derive(Clone)]
 pub(super) struct Period {
     from: i64,
     until: i64,
@@ -52,6 +53,15 @@ impl Period {
             until: until.saturating_mul(unit).saturating_add(unit - 1),
             is_daily,
         })
+    }
+
+    /// Whether all of a zone's times meet the constraint, or none do; `None` if that depends on the row.
+    pub fn settles(&self, zone: &Zone) -> Option<bool> {
+        let (from, until) = self.in_zone(zone)?;
+        if until < zone.earliest || from > zone.latest || from > until {
+            return Some(false);
+        }
+        (from <= zone.earliest && until >= zone.latest).then_some(true)
     }
 
     /// The times in a zone that meet the constraint, if they are one range.

@@ -3,3 +3,4 @@ mod pruning;
 mod queries;
 mod same_answers;
 mod stack;
+mod tiers;

@@ -1,6 +1,7 @@
 //! Made-up trades and quotes, and where each row lies.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -28,6 +29,8 @@ pub struct Shape {
     pub routers: i64,
     /// Whether symbols change shard partway through.
     pub reshards: bool,
+    /// Into how many segments a date's rows are cut, if any are written down.
+    pub segments: usize,
 }
 
 impl Shape {
@@ -43,6 +46,7 @@ impl Shape {
             late_times: [0, 0, 2, 30][rng.usize(..4)],
             routers: [1, 1, 3][rng.usize(..3)],
             reshards: rng.u32(..3) == 0,
+            segments: [0, 1, 3, 3][rng.usize(..4)],
         }
     }
 }
@@ -59,14 +63,14 @@ pub struct Market {
 pub struct Logged {
     pub name: &'static str,
     pub rows: Table,
-    places: Vec<Place>,
+    pub places: Vec<Place>,
 }
 
-struct Place {
-    date: Date,
+pub struct Place {
+    pub date: Date,
     sym: &'static str,
-    arrival: i64,
-    shard: usize,
+    pub arrival: i64,
+    pub shard: usize,
 }
 
 impl Market {
@@ -81,23 +85,24 @@ impl Market {
         Market { open: OPEN, shape, indexes: places.map(index).collect(), tables, room }
     }
 
-    /// The shards as they were when each table had `rows` rows. As in an rdb, all snapshots share their indexes.
-    pub fn shards(&self, rows: usize) -> Vec<Shard> {
-        let parts = |table: usize, shard: usize| {
+    /// The shards, each all in memory, as they were when each table had `rows` rows. As in an rdb, all snapshots share
+    /// their indexes.
+    pub fn shards(&self, rows: usize) -> Vec<Vec<Shard>> {
+        (0..self.shape.shards).map(|shard| vec![self.in_memory(shard, 0..rows)]).collect()
+    }
+
+    pub fn in_memory(&self, shard: usize, rows: Range<usize>) -> Shard {
+        let parts = |table: usize| {
             let logged: &Logged = &self.tables[table];
             let part = |(&(_, _, date), index): (&(usize, usize, Date), &Arc<Index>)| {
-                let places = logged.places.iter().enumerate().take(rows);
-                let here = places.filter(|(_, place)| (place.shard, place.date) == (shard, date));
-                // Decoding gives each part a domain of its own, in order of first appearance.
-                let rows = Value::Table(logged.rows.take(here.clone().map(|(row, _)| row)));
-                let rows = tickstack_kdb::ipc::decode(&tickstack_kdb::ipc::encode(&rows)).unwrap();
-                let arrivals = here.map(|(_, place)| place.arrival).collect();
-                Part { date, rows: rows.as_table().unwrap().clone(), arrivals, index: index.clone() }
+                let (rows, numbers) = logged.on(shard, date, rows.clone())?;
+                let arrivals = numbers.iter().map(|&row| logged.places[row].arrival).collect();
+                Some(Part::in_memory(date, rows, arrivals, index.clone()))
             };
-            let parts = self.indexes.iter().filter(|(key, _)| (key.0, key.1) == (table, shard)).map(part);
-            (Symbol::new(logged.name), parts.filter(|part| !part.arrivals.is_empty()).collect())
+            let parts = self.indexes.iter().filter(|(key, _)| (key.0, key.1) == (table, shard)).filter_map(part);
+            (Symbol::new(logged.name), parts.collect())
         };
-        (0..self.shape.shards).map(|shard| Shard { tables: vec![parts(0, shard), parts(1, shard)] }).collect()
+        Shard::Memory { dates: self.indexes.keys().map(|key| key.2).collect(), tables: [parts(0), parts(1)].into() }
     }
 }
 
@@ -158,6 +163,17 @@ impl Logged {
             columns.push(("ask", price(rng)));
         }
         Logged { name, rows: Table::from_columns(columns).unwrap(), places }
+    }
+
+    /// Those of `rows` that one shard has of one date, if any, and their numbers.
+    pub fn on(&self, shard: usize, date: Date, rows: Range<usize>) -> Option<(Table, Vec<usize>)> {
+        let is_here =
+            |&row: &usize| rows.contains(&row) && (self.places[row].shard, self.places[row].date) == (shard, date);
+        let numbers: Vec<usize> = (0..self.places.len()).filter(is_here).collect();
+        // Decoding gives each part a domain of its own, in order of first appearance.
+        let rows = Value::Table(self.rows.take(numbers.iter().copied()));
+        let rows = tickstack_kdb::ipc::decode(&tickstack_kdb::ipc::encode(&rows)).unwrap();
+        Some((rows.as_table().unwrap().clone(), numbers)).filter(|(rows, _)| rows.rows() > 0)
     }
 
     /// The table that one process would hold.

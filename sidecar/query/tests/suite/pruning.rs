@@ -6,6 +6,7 @@ use tickstack_q::{Session, display};
 
 use crate::market::{Market, Shape};
 use crate::stack::{Stack, run};
+use crate::tiers::tiers;
 
 const ROWS: usize = 6000;
 const ORDERLY: Shape = Shape {
@@ -19,11 +20,14 @@ const ORDERLY: Shape = Shape {
     late_times: 0,
     routers: 1,
     reshards: false,
+    segments: 0,
 };
 
 fn answer(shape: Shape, text: &str) -> Value {
     let market = Market::new(shape, &mut Rng::with_seed(1));
-    run(&Session::default(), &Stack::new(&market, &market.shards(ROWS)), text).unwrap()
+    let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(1));
+    let shards = if shape.segments == 0 { market.shards(ROWS) } else { tiers(&market, folder.path(), ROWS - 50, rng) };
+    run(&Session::default(), &Stack::new(&market, &shards), text).unwrap()
 }
 
 /// What `exec phrase` gives from the explanation of a query.
@@ -115,4 +119,23 @@ fn copies_stay_within_their_room_and_give_it_back() {
     assert!(room.bytes_left() < 5_000, "{} bytes are left", room.bytes_left());
     drop(market);
     assert_eq!(room.bytes_left(), cramped.room_bytes);
+}
+
+const WRITTEN_DOWN: Shape = Shape { segments: 10, ..ORDERLY };
+
+#[test]
+fn on_disk_only_the_dates_symbols_and_segments_that_matter_are_read() {
+    let query = "select price from trade where date=2024.01.02,sym=`GE";
+    assert_eq!(explained(WRITTEN_DOWN, query, "first rowsRead"), count(query));
+    for query in ["select from trade where date=2024.01.04,time within 09:40 09:50", "-5#trade"] {
+        assert_eq!(explained(WRITTEN_DOWN, query, "first rowsRead within 5 1500"), "1b", "{query}");
+    }
+}
+
+#[test]
+fn work_on_each_symbol_stays_on_its_shard_when_its_rows_are_in_several_tiers() {
+    for query in ["select med price by sym from trade", "select med price by sym from trade where date=2024.01.04"] {
+        assert_eq!(explained(WRITTEN_DOWN, query, "work"), ",`persym");
+        assert_eq!(answer(WRITTEN_DOWN, query), answer(ORDERLY, query));
+    }
 }

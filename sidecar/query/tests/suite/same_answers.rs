@@ -1,4 +1,4 @@
-//! Sharding is invisible: made-up queries on made-up data give what one table in memory gives.
+//! Sharding and tiers are invisible: made-up queries on made-up data give what one table in memory gives.
 //!
 //! `SEED=n` runs one market, and `MARKETS=n` more or fewer.
 
@@ -13,6 +13,7 @@ use tickstack_q::{NoHost, Result, display};
 use crate::market::{Market, Shape};
 use crate::queries;
 use crate::stack::{Stack, run, session_with, whole};
+use crate::tiers::tiers;
 
 const QUERIES_PER_MARKET: usize = 60;
 
@@ -61,12 +62,16 @@ fn a_distributed_answer_equals_the_single_table_one() {
     for seed in seeds.clone() {
         let mut rng = Rng::with_seed(seed);
         let market = Market::new(Shape::random(&mut rng), &mut rng);
-        let (single, shards) = (whole(&market, &prelude), market.shards(usize::MAX));
+        let (single, folder) = (whole(&market, &prelude), tempfile::tempdir().unwrap());
+        let cut = rng.usize(..=market.shape.rows).max(rng.usize(..=market.shape.rows));
+        let is_in_memory = market.shape.segments == 0;
+        let shards =
+            if is_in_memory { market.shards(usize::MAX) } else { tiers(&market, folder.path(), cut, &mut rng) };
         let earlier = market.shards(rng.usize(..=market.shape.rows));
         for round in 0..QUERIES_PER_MARKET {
             let query = queries::random(&mut rng);
             // The indexes must come out right whichever snapshot builds them.
-            if round < 10 {
+            if round < 10 && is_in_memory {
                 _ = run(&prelude, &Stack::new(&market, &earlier), &query);
             }
             let stack = Stack::new(&market, &shards);

@@ -7,13 +7,14 @@ use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Function, Lambda, Symbol, Table, Value};
 use tickstack_q::sql::Matched;
 use tickstack_q::{Budget, Cancel, Error, Evaluator, Host, Limits, NoHost, Query, Result, Session};
-use tickstack_query::{EXPLAIN, Shard, Shards, Steps, Stored};
+use tickstack_query::{EXPLAIN, Question, Reach, Shard, Shards, Steps, Stored};
 
 use crate::market::Market;
 
 pub struct Stack<'a> {
     market: &'a Market,
-    shards: &'a [Shard],
+    /// Each one's processes, oldest rows first.
+    shards: &'a [Vec<Shard>],
     steps: Steps,
     pub answered_bytes: Cell<usize>,
 }
@@ -37,7 +38,7 @@ pub fn session_with(script: &str) -> Session {
 
 impl<'a> Stack<'a> {
     /// For one request.
-    pub fn new(market: &'a Market, shards: &'a [Shard]) -> Stack<'a> {
+    pub fn new(market: &'a Market, shards: &'a [Vec<Shard>]) -> Stack<'a> {
         Stack { market, shards, steps: Steps::default(), answered_bytes: Cell::new(0) }
     }
 
@@ -47,19 +48,43 @@ impl<'a> Stack<'a> {
 
     fn stored(&self, name: &[u8]) -> Result<Stored<'_>> {
         let table = self.market.tables.iter().find(|table| table.name.as_bytes() == name);
-        Stored::new(Symbol::new(name), &table.ok_or_else(|| Error::unknown(name))?.rows, self, &self.steps)
+        Stored::new(
+            Symbol::new(name),
+            &table.ok_or_else(|| Error::unknown(name))?.rows,
+            Reach::AllDates,
+            self,
+            &self.steps,
+        )
     }
 }
 
 impl Shards for Stack<'_> {
-    fn ask(&self, request: &Value) -> Result<Vec<Value>> {
-        let (request, budget) = (encode(request), Budget::start(&Limits::default(), &Cancel::default()));
-        let answer = |shard: &Shard| {
-            let answer = encode(&shard.answer(&decode(&request).unwrap(), self.market.open, &budget)?);
+    fn ask(&self, question: Question) -> Result<Vec<Value>> {
+        let budget = Budget::start(&Limits::default(), &Cancel::default());
+        let answer = |process: &Shard, request: &Value, relayed: &[Value]| {
+            let answer =
+                encode(&process.answer(&decode(&encode(request)).unwrap(), relayed, self.market.open, &budget)?);
             self.answered_bytes.set(self.answered_bytes.get() + answer.len());
             Ok(decode(&answer).unwrap())
         };
-        self.shards.iter().map(answer).collect()
+        let each = |processes: &[&Shard], request| {
+            processes.iter().map(|it| answer(it, request, &[])).collect::<Result<Vec<_>>>()
+        };
+        let mut answers = Vec::new();
+        for processes in self.shards {
+            let is_wanted = |process: &&Shard| match process {
+                Shard::Memory { dates, .. } => dates.iter().any(|date| question.dates.contains(date)),
+                Shard::Disk { holdings, .. } => holdings.dates().iter().any(|date| question.dates.contains(date)),
+            };
+            let processes: Vec<&Shard> = processes.iter().filter(is_wanted).collect();
+            match (&question.relay, processes.split_first()) {
+                (Some(relay), Some((oldest, others))) => {
+                    answers.push(answer(oldest, &question.request, &each(others, relay)?)?)
+                }
+                _ => answers.extend(each(&processes, &question.request)?),
+            }
+        }
+        Ok(answers)
     }
 
     fn open_date(&self) -> Result<Date> {

@@ -1,0 +1,134 @@
+//! Where a scan gets its parts: from memory, or by opening only the dates and segments that it cannot rule out.
+
+use std::sync::Arc;
+
+use tickstack_kdb::{Date, Table};
+use tickstack_q::{Evaluator, Result};
+use tickstack_store::archive::{Holdings, Layout, Partition, Summary};
+
+use super::as_of;
+use super::constraints::{Constraints, dates_left};
+use super::index::Zone;
+use super::part::{Body, Part, unreadable};
+use crate::request::{Effort, Scan, Work};
+
+/// One table in one process.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Memory(&'a [Part]),
+    Disk { holdings: &'a Holdings, layout: &'a Layout, chunk_rows: usize },
+}
+
+/// A date that a scan may have rows in.
+pub(super) enum Opened<'a> {
+    Memory(Part, Constraints),
+    Disk(OnDisk<'a>),
+}
+
+pub(super) struct OnDisk<'a> {
+    holdings: &'a Holdings,
+    date: Date,
+    partition: Arc<Partition>,
+    constraints: Constraints,
+    chunk_rows: usize,
+}
+
+impl<'a> Source<'a> {
+    fn dates(self) -> Vec<Date> {
+        match self {
+            Source::Memory(parts) => parts.iter().map(|part| part.date).collect(),
+            Source::Disk { holdings, .. } => holdings.dates().to_vec(),
+        }
+    }
+
+    pub fn count(self) -> Result<usize> {
+        match self {
+            Source::Memory(parts) => Ok(parts.iter().map(Part::len).sum()),
+            Source::Disk { holdings, layout, .. } => {
+                holdings.dates().iter().map(|&date| holdings.count(date, layout).map_err(unreadable)).sum()
+            }
+        }
+    }
+
+    /// Those that the scan wants, oldest first.
+    pub fn dates_for(self, evaluator: &mut Evaluator, scan: &Scan, effort: &mut Effort) -> Result<Vec<Date>> {
+        let dates = self.dates();
+        effort.parts += dates.len();
+        if let Source::Memory(_) = self {
+            effort.rows += self.count()?;
+        }
+        dates_left(evaluator, &scan.constraints, dates)
+    }
+
+    /// `None` if the date has no symbol that the scan wants.
+    pub fn open(
+        self,
+        evaluator: &mut Evaluator,
+        scan: &Scan,
+        date: Date,
+        effort: &mut Effort,
+    ) -> Result<Option<Opened<'a>>> {
+        let mut constraints = |rows: &Table| {
+            let symbols =
+                if let Work::AsOf(moments) = &scan.work { Some(as_of::symbols(rows, moments)?) } else { None };
+            Constraints::new(evaluator, &scan.constraints, rows, symbols)
+        };
+        match self {
+            Source::Memory(parts) => {
+                let Some(part) = parts.iter().find(|part| part.date == date && part.len() > 0) else { return Ok(None) };
+                Ok(constraints(&part.rows)?.map(|constraints| Opened::Memory(part.clone(), constraints)))
+            }
+            Source::Disk { holdings, layout, chunk_rows } => {
+                let partition = holdings.open(date, layout).map_err(unreadable)?;
+                effort.rows += partition.rows();
+                let constraints = if partition.rows() > 0 { constraints(partition.empty())? } else { None };
+                Ok(constraints
+                    .map(|constraints| Opened::Disk(OnDisk { holdings, date, partition, constraints, chunk_rows })))
+            }
+        }
+    }
+}
+
+impl Opened<'_> {
+    /// And the constraints that are still to be applied to its rows.
+    pub fn part(self) -> Result<(Part, Constraints)> {
+        match self {
+            Opened::Memory(part, constraints) => Ok((part, constraints)),
+            Opened::Disk(on_disk) => on_disk.part(|_| true),
+        }
+    }
+}
+
+impl OnDisk<'_> {
+    /// Empty for a merged partition.
+    pub fn segments(&self) -> Vec<Summary> {
+        self.partition.summaries().flatten().collect()
+    }
+
+    /// Of the segments that are `wanted`, those whose times do not rule them out.
+    pub fn part(&self, wanted: impl Fn(usize) -> bool) -> Result<(Part, Constraints)> {
+        let (mut constraints, mut meet_constraints) = (self.constraints.clone(), true);
+        let mut is_chosen = |(number, summary): (usize, Option<Summary>)| {
+            let zone = summary.map(|summary| Zone::spanning(summary.times));
+            let verdicts = || constraints.periods.iter().map(|period| period.settles(zone.as_ref()?));
+            let is_chosen = wanted(number) && verdicts().all(|verdict| verdict != Some(false));
+            meet_constraints &= !is_chosen || verdicts().all(|verdict| verdict == Some(true));
+            is_chosen
+        };
+        let chosen = self.partition.summaries().enumerate().map(&mut is_chosen).collect();
+        if meet_constraints {
+            constraints.on_time = Arc::default();
+        }
+        let symbols = constraints.symbols.take();
+        let view = self.holdings.view(self.date, &self.partition, symbols.as_deref(), chosen).map_err(unreadable)?;
+        // A block should cover whole compressed blocks, or they would be expanded more than once.
+        let chunk_rows = self.chunk_rows * if self.partition.is_compressed() { 8 } else { 1 };
+        let part = Part {
+            date: self.date,
+            rows: self.partition.empty().clone(),
+            body: Body::Disk(Arc::new(view)),
+            chunk_rows,
+        };
+        Ok((part, constraints))
+    }
+}
