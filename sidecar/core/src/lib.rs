@@ -4,6 +4,10 @@
 //! roles and the simulation drive the same code.
 
 mod cells;
+mod cut;
+mod day_rows;
+mod hdb;
+mod idb;
 mod merge;
 mod offset;
 mod rdb;
@@ -11,11 +15,16 @@ pub mod router;
 mod schema;
 mod subscription;
 pub mod tickerplant;
+pub mod wdb;
 pub mod wire;
 
+pub use cut::{ALL_DATES, Cut, Scope, Wait};
+pub use day_rows::LoadError;
+pub use hdb::Hdb;
+pub use idb::Idb;
 pub use merge::Merge;
 pub use offset::{Offset, Runs};
-pub use rdb::{Part, Rdb, RdbError, Snapshot, Wait};
+pub use rdb::{Part, Rdb, RdbError, Snapshot};
 pub use schema::{Column, Schema, TableSchema};
 pub use subscription::{Filter, Syms, Wanted};
 pub use tickstack_store::Position;

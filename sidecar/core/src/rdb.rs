@@ -1,68 +1,68 @@
-//! The rdb: a shard's rows in memory, rebuilt from its logs.
+//! The rdb: the rows of a shard that lie after its cut, in memory.
 
 use std::sync::Arc;
 
-use tickstack_kdb::ipc::{DecodeError, Reader};
-use tickstack_kdb::log::Update;
-use tickstack_kdb::log::side::{Arrivals, Record};
-use tickstack_kdb::{Buffer, Date, Symbol, Table, Value};
+use tickstack_kdb::log::side::Record;
+use tickstack_kdb::{Buffer, Date, Symbol, Table};
+use tickstack_spec::Role;
 
+use crate::day_rows::{DayRows, LoadError};
 use crate::wire::Event;
-use crate::{Column, Offset, Position, Runs, Schema, TableSchema};
+use crate::{Cut, Offset, Position, Runs, Schema, Scope, Wait};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RdbError {
-    #[error("the log holds rows of {0} that do not fit the manifest's tables")]
-    Schema(Symbol),
-    #[error("the tickerplant sent {0}")]
-    Decode(#[from] DecodeError),
-}
-
-/// Why an rdb cannot answer as of an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    /// It has not read that far yet.
-    Behind,
-    /// A power loss took unacknowledged rows before that offset. Ask the tickerplant for another.
-    Gone,
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error("its stream does not carry on from the rows that it holds")]
+    Astray,
 }
 
 /// One date of one table, in the log's order. That is arrival order only while there is one router.
 #[derive(Clone, Debug)]
 pub struct Part {
+    pub table: Symbol,
     pub date: Date,
     pub rows: Table,
     pub arrivals: Buffer<i64>,
 }
 
-/// For each table in the manifest's order, its dates that have rows, oldest first. Later rows leave it alone.
-pub type Snapshot = Vec<Vec<Part>>;
+/// Later rows leave it alone.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub dates: Vec<Date>,
+    /// Those that have rows, oldest first.
+    pub parts: Vec<Part>,
+}
 
 pub struct Rdb {
     schema: Arc<Schema>,
-    /// For each table, its dates that have rows.
-    tables: Vec<Vec<Stored>>,
+    cut: Cut,
+    /// From the cut's date to the stream's.
+    days: Vec<DayRows>,
+    /// `None` until a stream starts at the cut.
     at: Option<Offset>,
     runs: Runs,
     /// The tickerplant's end when this stream started.
     target: Option<Position>,
+    generation: u64,
 }
 
-struct Stored {
-    date: Date,
-    columns: Vec<Value>,
-    arrivals: Buffer<i64>,
-    /// After each of this table's messages: how many messages the log held, and how many rows this table.
-    ends: Vec<(u64, usize)>,
+/// Positions that differ only by records other than messages have the same rows before them.
+fn rows_before(position: Position) -> (Date, u64) {
+    (position.date, position.messages)
 }
 
 impl Rdb {
-    pub fn new(schema: Arc<Schema>) -> Rdb {
-        let tables = schema.tables().iter().map(|_| Vec::new()).collect();
-        Rdb { schema, tables, at: None, runs: Runs::default(), target: None }
+    pub fn new(schema: Arc<Schema>, cut: Cut) -> Rdb {
+        Rdb { schema, cut, days: Vec::new(), at: None, runs: Runs::default(), target: None, generation: 0 }
     }
 
-    /// Where to resume from.
+    pub fn cut(&self) -> Cut {
+        self.cut
+    }
+
+    /// How far it has read. While this is `None` it needs a new stream, from its cut.
     pub fn offset(&self) -> Option<Offset> {
         self.at
     }
@@ -72,89 +72,105 @@ impl Rdb {
     }
 
     pub fn rows(&self) -> usize {
-        self.tables.iter().flatten().map(|stored| stored.arrivals.len()).sum()
+        self.days.iter().map(DayRows::rows).sum()
     }
 
-    /// After an error the rdb is empty, since it may have taken part of a message.
+    /// Changes whenever its parts change in any way but gaining rows.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn set_schema(&mut self, schema: &Arc<Schema>) {
+        if !Arc::ptr_eq(&self.schema, schema) {
+            (self.schema, self.generation) = (schema.clone(), self.generation + 1);
+        }
+    }
+
+    /// Drops its rows. It then needs a new stream.
+    pub fn clear(&mut self) {
+        (self.days, self.at, self.generation) = (Vec::new(), None, self.generation + 1);
+    }
+
+    /// Sheds the rows before `cut`, if it is newer than the one held.
+    pub fn adopt(&mut self, cut: Cut) {
+        if cut.serial <= self.cut.serial {
+            return;
+        }
+        let (old, new) = (rows_before(std::mem::replace(&mut self.cut, cut).offset.position), cut.offset.position);
+        if self.at.is_none_or(|at| !(old..=rows_before(at.position)).contains(&rows_before(new))) {
+            return self.clear();
+        } else if old == rows_before(new) {
+            return;
+        }
+        self.generation += 1;
+        self.days.retain(|day| day.date >= new.date);
+        for (name, held) in self.days.iter_mut().filter(|day| day.date == new.date).flat_map(|day| &mut day.tables) {
+            held.shed(self.schema.find(name).expect("tables are never removed").1, new.messages);
+        }
+    }
+
+    /// After an error the rdb is empty, and needs a new stream.
     pub fn apply(&mut self, event: &Event) -> Result<(), RdbError> {
         let applied = self.apply_in_part(event);
         match applied {
             Ok(()) => self.at = event.advance(self.at),
-            Err(_) => *self = Rdb::new(self.schema.clone()),
+            Err(_) => self.clear(),
         }
         applied
     }
 
     fn apply_in_part(&mut self, event: &Event) -> Result<(), RdbError> {
-        match event {
-            Event::Start { afresh, end, runs, .. } => {
-                if *afresh {
-                    self.tables.iter_mut().for_each(Vec::clear);
+        match (event, self.days.last_mut()) {
+            (Event::Start { at, afresh, end, runs }, day) => {
+                if *afresh || rows_before(*at) != rows_before(self.at.unwrap_or(self.cut.offset).position) {
+                    return Err(RdbError::Astray);
+                } else if day.is_none() {
+                    self.days.push(DayRows::new(at.date));
                 }
                 (self.runs, self.target) = (runs.clone(), Some(*end));
             }
-            Event::Entries { chunk, .. } => {
+            (_, None) => return Err(RdbError::Astray),
+            (Event::Entries { chunk, .. }, Some(day)) => {
                 for entry in chunk.records() {
-                    if let (Record::Message(_, label), message, after) = entry? {
-                        self.insert(Update::parse(message)?, label.arrivals, after)?;
+                    if let (Record::Message(_, label), message, after) = entry.map_err(LoadError::from)? {
+                        day.insert(&self.schema, message, label.arrivals, after.messages)?;
                     }
                 }
             }
-            Event::Pushes { .. } | Event::NextDate(_) => {}
+            (Event::NextDate(date), _) => self.days.push(DayRows::new(*date)),
+            (Event::Pushes { .. }, _) => {}
         }
         Ok(())
     }
 
-    fn insert(&mut self, mut update: Update, arrivals: Arrivals, after: Position) -> Result<(), RdbError> {
-        let misfit = || RdbError::Schema(Symbol::new(update.table));
-        let (number, table) = self
-            .schema
-            .find(update.table)
-            .filter(|(_, table)| update.width <= table.columns.len())
-            .ok_or_else(misfit)?;
-        let dates = &mut self.tables[number];
-        if dates.last().is_none_or(|stored| stored.date != after.date) {
-            let columns = table.columns.iter().map(Column::empty).collect();
-            dates.push(Stored { date: after.date, columns, arrivals: Buffer::default(), ends: Vec::new() });
+    /// Exactly its share of the scope's rows, without copying them. The scope's cut is as good as one from the idb.
+    pub fn snapshot(&mut self, scope: &Scope) -> Result<Snapshot, Wait> {
+        self.adopt(scope.cut);
+        let (own, asked) = (self.cut.offset, scope.cut.offset);
+        // A query that ends before both cuts wants none of its rows.
+        let wanted_from = rows_before(asked.position);
+        if rows_before(own.position) != wanted_from
+            && rows_before(own.position.min(asked.position)) < rows_before(scope.end.position)
+        {
+            return Err(Wait::Moved);
         }
-        let stored = dates.last_mut().expect("pushed above");
-
-        let rows = arrivals.count();
-        for (index, (values, column)) in stored.columns.iter_mut().zip(&table.columns).enumerate() {
-            let appended = if index < update.width {
-                update.columns.append_to(values)
-            } else {
-                let mut nulls = Vec::new();
-                column.put_missing(&mut nulls, rows);
-                Reader::new(&nulls).append_to(values)
-            };
-            if appended != Ok(rows) {
-                return Err(misfit());
-            }
-        }
-        let mut numbers = arrivals.iter();
-        stored.arrivals.extend_with(rows, || numbers.next().unwrap_or(arrivals.last));
-        stored.ends.push((after.messages, stored.arrivals.len()));
-        Ok(())
-    }
-
-    /// Exactly the rows logged before `end`, without copying them.
-    pub fn snapshot(&self, end: Offset) -> Result<Snapshot, Wait> {
-        let at = self.at.filter(|at| at.run >= end.run).ok_or(Wait::Behind)?;
-        let end = self.runs.carry_over(end).ok_or(Wait::Gone)?;
-        if (at.position.date, at.position.messages) < (end.date, end.messages) {
+        let at = self.at.filter(|at| at.run >= scope.end.run.max(own.run)).ok_or(Wait::Behind)?;
+        let end = self.runs.carry_over(scope.end).ok_or(Wait::Gone)?;
+        if rows_before(at.position) < rows_before(end) {
             return Err(Wait::Behind);
         }
-        let parts = |(dates, table): (&Vec<Stored>, _)| dates.iter().filter_map(|date| date.part(table, end)).collect();
-        Ok(self.tables.iter().zip(self.schema.tables()).map(parts).collect())
-    }
-}
-
-impl Stored {
-    fn part(&self, table: &TableSchema, end: Position) -> Option<Part> {
-        let messages = self.ends.partition_point(|&(messages, _)| (self.date, messages) <= (end.date, end.messages));
-        let (_, rows) = *self.ends[..messages].last()?;
-        let all = Table::new(table.names.clone(), &self.columns[..]).expect("every column takes every row");
-        Some(Part { date: self.date, rows: all.slice(0..rows), arrivals: self.arrivals.slice(0..rows) })
+        let (dates, mut parts) = (scope.dates_of(Role::Rdb), Vec::new());
+        for day in self.days.iter_mut().filter(|day| dates.contains(&day.date)) {
+            for (name, held) in &mut day.tables {
+                let count = held.rows_within(if day.date < end.date { u64::MAX } else { end.messages });
+                let Some((_, table)) = self.schema.find(name).filter(|_| count > 0) else { continue };
+                let (rows, arrivals) = (held.table(table).slice(0..count), held.arrivals.slice(0..count));
+                parts.push(Part { table: name.clone(), date: day.date, rows, arrivals });
+            }
+        }
+        Ok(Snapshot {
+            dates: self.days.iter().map(|day| day.date).filter(|date| dates.contains(date)).collect(),
+            parts,
+        })
     }
 }

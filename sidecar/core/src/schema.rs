@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tickstack_kdb::ipc::put_list_header;
 use tickstack_kdb::{Atom, Attribute, Kind, List, Symbol, Table, Value, Vector};
+use tickstack_store::archive::Layout;
 
 pub(crate) const TIME: usize = 0;
 pub(crate) const SYM: usize = 1;
@@ -64,6 +65,8 @@ pub struct TableSchema {
     pub columns: Vec<Column>,
     /// The names of `columns`.
     pub names: Arc<[Symbol]>,
+    /// Whether its rows outlast their date.
+    pub persist: bool,
 }
 
 impl TableSchema {
@@ -80,6 +83,7 @@ impl TableSchema {
 pub struct Schema {
     tables: Vec<TableSchema>,
     numbers: HashMap<Symbol, usize>,
+    layouts: Arc<[Layout]>,
 }
 
 impl Schema {
@@ -94,10 +98,21 @@ impl Schema {
             name: Symbol::new(&table.name),
             columns: table.columns.iter().map(column).collect(),
             names: table.columns.iter().map(|column| Symbol::new(&column.name)).collect(),
+            persist: table.persist,
         };
         let tables: Vec<TableSchema> = tables.iter().map(table).collect();
         let numbers = tables.iter().enumerate().map(|(number, table)| (table.name.clone(), number)).collect();
-        Schema { tables, numbers }
+        let layout = |table: &TableSchema| Layout {
+            name: table.name.clone(),
+            empty: table.empty().slice(0..0),
+            persist: table.persist,
+        };
+        Schema { layouts: tables.iter().map(layout).collect(), tables, numbers }
+    }
+
+    /// The tables as the archive needs to know them.
+    pub fn layouts(&self) -> &Arc<[Layout]> {
+        &self.layouts
     }
 
     pub fn tables(&self) -> &[TableSchema] {

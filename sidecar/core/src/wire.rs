@@ -8,7 +8,7 @@ use tickstack_kdb::{Date, Kind, Symbol};
 use tickstack_store::{Chunk, Position};
 
 use crate::offset::{put_position, read_position};
-use crate::{Filter, Offset, Runs};
+use crate::{Filter, Offset, Runs, Scope};
 
 /// Leads every request, so that roles of releases that cannot understand each other say so.
 const VERSION: u8 = 1;
@@ -46,7 +46,7 @@ fn read_sized<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
     reader.take(len as usize)
 }
 
-fn put_packet(out: &mut Vec<u8>, kind: MessageKind, contents: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn put_packet(out: &mut Vec<u8>, kind: MessageKind, contents: impl FnOnce(&mut Vec<u8>)) {
     let body = |out: &mut Vec<u8>| {
         out.extend_from_slice(&[Kind::Byte as u8, 0]);
         put_sized(out, contents);
@@ -54,7 +54,7 @@ fn put_packet(out: &mut Vec<u8>, kind: MessageKind, contents: impl FnOnce(&mut V
     put_frame(out, kind, body).expect("the limit on a batch keeps packets within a frame");
 }
 
-fn open_packet(body: &[u8]) -> Result<Reader<'_>, DecodeError> {
+pub(crate) fn open_packet(body: &[u8]) -> Result<Reader<'_>, DecodeError> {
     let mut reader = Reader::new(body);
     match reader.shape()? {
         Shape::Vector(Kind::Byte, _, len) if len == reader.rest().len() => Ok(reader),
@@ -77,9 +77,13 @@ pub enum Request<'a> {
     LogDates,
     /// To an hdb: answer with its [`History`].
     History,
-    /// To an rdb: answer a serialised part of a query from the rows before `end`. An empty one asks only
-    /// whether it could.
-    Query { end: Offset, query: &'a [u8] },
+    /// To an rdb, idb or hdb: answer a serialised part of a query from its share of the scope's rows. An empty one asks
+    /// only whether it could. `open` is the stack's open date.
+    Query { scope: Scope, open: Date, query: &'a [u8] },
+    /// To the same: answer with its [`crate::Cut`], after waiting a little for one with a higher serial number than `after`.
+    Cut { after: u64 },
+    /// To an hdb: open every file of a partition, and signal if that fails.
+    Check(Date),
 }
 
 impl<'a> Request<'a> {
@@ -99,11 +103,14 @@ impl<'a> Request<'a> {
             }
             Request::LogDates => out.extend_from_slice(&[VERSION, 7]),
             Request::History => out.extend_from_slice(&[VERSION, 6]),
-            Request::Query { end, query } => {
+            Request::Query { scope, open, query } => {
                 out.extend_from_slice(&[VERSION, 4]);
-                end.put(out);
+                scope.put(out);
+                out.extend_from_slice(&open.0.to_le_bytes());
                 out.extend_from_slice(query);
             }
+            Request::Cut { after } => out.extend([VERSION, 8].into_iter().chain(after.to_le_bytes())),
+            Request::Check(date) => out.extend([VERSION, 9].into_iter().chain(date.0.to_le_bytes())),
         });
         frame
     }
@@ -125,7 +132,11 @@ impl<'a> Request<'a> {
             }
             [VERSION, 6] => Request::History,
             [VERSION, 7] => Request::LogDates,
-            [VERSION, 4] => Request::Query { end: Offset::read(&mut reader)?, query: reader.rest() },
+            [VERSION, 4] => {
+                Request::Query { scope: Scope::read(&mut reader)?, open: Date(reader.fixed()?), query: reader.rest() }
+            }
+            [VERSION, 8] => Request::Cut { after: reader.fixed()? },
+            [VERSION, 9] => Request::Check(Date(reader.fixed()?)),
             _ => return Err(DecodeError::Malformed("request, perhaps from a newer release")),
         })
     }

@@ -8,46 +8,47 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use futures::future::try_join_all;
-use tickstack_core::wire::Request;
-use tickstack_core::{Offset, Schema};
+use tickstack_core::{ALL_DATES, Offset};
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Value};
 use tickstack_q::budget::reserve;
 use tickstack_q::{Budget, Cancel, Error};
-use tickstack_query::Shards;
-use tickstack_server::{Node, accept};
-use tickstack_spec::Role;
+use tickstack_query::{Question, Reach, Shards};
+use tickstack_server::{Node, accept_on};
 
 use crate::evaluate::limits;
 use crate::query;
-use crate::shard_calls::{GONE, ShardCalls};
+use crate::shard_calls::GONE;
+use crate::tiers::{Asking, Tiers};
 
 /// How often a query that waits for its shards looks at its budget.
 const BUDGET_CHECK: Duration = Duration::from_millis(100);
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
     query::keep_freed_memory();
-    let (schema, calls) = (Arc::new(Schema::new(&node.settings().config.tables)), Arc::new(ShardCalls::new(node)));
-    tokio::spawn(become_ready(node.clone(), calls.clone()));
-    let for_clients = node.clone();
-    accept(node, move |client| {
-        let calls = calls.clone();
-        query::serve(for_clients.clone(), schema.clone(), client, move |cancel| {
-            RemoteShards::new(calls.clone(), cancel)
+    let tiers = Arc::new(Tiers::new(node));
+    tokio::spawn(become_ready(node.clone(), tiers.clone()));
+    let process = node.settings().process.clone();
+    let ports =
+        [(process.port, Reach::AllDates)].into_iter().chain(process.today_port.map(|port| (port, Reach::Today)));
+    let serve_port = |(port, reach)| {
+        let tiers = tiers.clone();
+        accept_on(node, port, move |client| {
+            let tiers = tiers.clone();
+            query::serve(client, reach, move |cancel| RemoteShards::new(tiers.clone(), cancel))
         })
-    })
-    .await
+    };
+    try_join_all(ports.map(serve_port)).await.map(drop)
 }
 
 /// Once ready it stays so: a query that needs a part that is down says which, and that is more use than no answer.
-async fn become_ready(node: Arc<Node>, calls: Arc<ShardCalls>) {
+async fn become_ready(node: Arc<Node>, tiers: Arc<Tiers>) {
+    let nothing = Asking { request: Vec::new(), dates: ALL_DATES, relay: None };
     for shard in 0..node.settings().config.shards {
-        node.set_waiting_for(Some(format!("the tickerplant and an rdb of shard {shard}")));
-        let probe = async || {
-            let end = calls.end(shard).await?;
-            calls.call(Role::Rdb, shard, &Request::Query { end, query: &[] }.frame()).await
-        };
-        while let Err(reason) = probe().await {
+        node.set_waiting_for(Some(format!("the processes of shard {shard}")));
+        while let Err(reason) =
+            async { tiers.ask(shard, tiers.calls.end(shard).await?, Date::default(), &nothing).await }.await
+        {
             node.set_waiting_for(Some(format!("shard {shard} ({reason})")));
             tokio::time::sleep(BUDGET_CHECK).await;
         }
@@ -57,7 +58,7 @@ async fn become_ready(node: Arc<Node>, calls: Arc<ShardCalls>) {
 
 /// The shards as one query sees them. It runs on the query's own thread.
 struct RemoteShards {
-    calls: Arc<ShardCalls>,
+    tiers: Arc<Tiers>,
     budget: Budget,
     /// Fixed at first need, so that a query that reads no table needs no shard.
     ends: RefCell<Vec<Offset>>,
@@ -66,9 +67,9 @@ struct RemoteShards {
 }
 
 impl RemoteShards {
-    fn new(calls: Arc<ShardCalls>, cancel: &Cancel) -> RemoteShards {
-        let budget = Budget::start(&limits(&calls.node), cancel);
-        RemoteShards { calls, budget, ends: RefCell::default(), committed: Cell::new(false) }
+    fn new(tiers: Arc<Tiers>, cancel: &Cancel) -> RemoteShards {
+        let budget = Budget::start(&limits(&tiers.calls.node), cancel);
+        RemoteShards { tiers, budget, ends: RefCell::default(), committed: Cell::new(false) }
     }
 
     /// Runs `work` on the thread that serves sockets, so that this one is woken once and not for each reply.
@@ -92,27 +93,26 @@ fn latest_date(ends: &[Offset]) -> Date {
     ends.iter().map(|end| end.position.date).max().unwrap_or_default()
 }
 
-/// Asks every shard as of its end, finding the ends first if there are none yet. An rdb is sent the open date, and then
-/// the request.
+/// Asks every shard as of its end, finding the ends first if there are none yet.
 async fn ask_all(
-    calls: Arc<ShardCalls>,
+    tiers: Arc<Tiers>,
     mut ends: Vec<Offset>,
-    request: Vec<u8>,
+    asking: Arc<Asking>,
 ) -> Result<(Vec<Offset>, Vec<Bytes>), String> {
     if ends.is_empty() {
-        ends = calls.ends().await?;
+        ends = tiers.calls.ends().await?;
     }
-    let (calls, query) = (&calls, &[&latest_date(&ends).0.to_le_bytes(), &request[..]].concat()[..]);
-    let ask = |(shard, end)| async move { calls.call(Role::Rdb, shard, &Request::Query { end, query }.frame()).await };
-    let answers = try_join_all((0..).zip(ends.clone()).map(ask)).await?;
-    Ok((ends, answers))
+    let open = latest_date(&ends);
+    let answers = try_join_all((0..).zip(&ends).map(|(shard, &end)| tiers.ask(shard, end, open, &asking))).await?;
+    Ok((ends, answers.concat()))
 }
 
 impl Shards for RemoteShards {
-    fn ask(&self, request: &Value) -> Result<Vec<Value>, Error> {
+    fn ask(&self, Question { request, dates, relay }: Question) -> Result<Vec<Value>, Error> {
+        let asking = Arc::new(Asking { request: encode(&request), dates, relay: relay.as_ref().map(encode) });
         loop {
             let ends = self.ends.borrow().clone();
-            match self.wait(ask_all(self.calls.clone(), ends, encode(request))) {
+            match self.wait(ask_all(self.tiers.clone(), ends, asking.clone())) {
                 Err(error) if error.word() == GONE && !self.committed.get() => self.ends.borrow_mut().clear(),
                 outcome => {
                     let (ends, answers) = outcome?;
@@ -127,8 +127,8 @@ impl Shards for RemoteShards {
 
     fn open_date(&self) -> Result<Date, Error> {
         if self.ends.borrow().is_empty() {
-            let calls = self.calls.clone();
-            self.ends.replace(self.wait(async move { calls.ends().await })?);
+            let tiers = self.tiers.clone();
+            self.ends.replace(self.wait(async move { tiers.calls.ends().await })?);
         }
         Ok(latest_date(&self.ends.borrow()))
     }

@@ -5,12 +5,17 @@ mod discovery;
 mod evaluate;
 mod follow;
 mod gateway;
+mod on_disk;
 mod query;
 mod rdb;
 mod router;
 mod shard_calls;
 mod subscribe;
 mod tickerplant;
+mod tier;
+mod tiers;
+mod volume;
+mod wdb;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -31,7 +36,7 @@ pub struct Options {
     pub replica: u32,
     pub config: PathBuf,
     pub secrets: PathBuf,
-    /// The tickerplant's log folder.
+    /// A tickerplant's log folder, or the shard's folder for a wdb, idb or hdb.
     pub data: Option<PathBuf>,
 }
 
@@ -89,7 +94,8 @@ async fn serve(node: &Arc<Node>, role: Role, data: Option<PathBuf>) -> Result<()
         Role::Router => router::serve(node).await,
         Role::Tickerplant => tickerplant::serve(node, &data.context("a tickerplant needs a log folder")?).await,
         Role::Rdb => rdb::serve(node).await,
-        Role::Wdb | Role::Idb | Role::Hdb => anyhow::bail!("this version has no {role}"),
+        Role::Wdb => wdb::serve(node, &data.context("a wdb needs the shard's folder")?).await,
+        Role::Idb | Role::Hdb => on_disk::serve(node, role, &data.context("it needs the shard's folder")?).await,
         Role::Gateway => gateway::serve(node).await,
         Role::Discovery => discovery::serve(node).await,
     }

@@ -1,4 +1,4 @@
-//! Serving q over stored tables, as the gateway does for the stack and an rdb for its shard.
+//! Serving q over stored tables, as the gateway does for the stack and an rdb, idb or hdb for its own rows.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use tickstack_core::Schema;
 use tickstack_kdb::{Atom, Function, Lambda, Symbol, Table, Value};
 use tickstack_q::sql::Matched;
 use tickstack_q::{Cancel, Error, Evaluator, Host, Query, Session};
-use tickstack_query::{EXPLAIN, Shards, Steps, Stored};
+use tickstack_query::{EXPLAIN, Reach, Shards, Steps, Stored};
 use tickstack_server::{Client, Node, User};
 use tickstack_spec::Permission;
 
@@ -29,9 +29,8 @@ pub fn keep_freed_memory() {
 
 /// Answers a client's requests in order. `shards` gives the rows that one request sees.
 pub async fn serve<S: Shards + Send + 'static>(
-    node: Arc<Node>,
-    schema: Arc<Schema>,
     mut client: Client,
+    reach: Reach,
     shards: impl Fn(&Cancel) -> S,
 ) -> Result<()> {
     let mut session = Session::default();
@@ -40,12 +39,14 @@ pub async fn serve<S: Shards + Send + 'static>(
         let answer = match client.user.require(Permission::Query).and(frame.body.map_err(|error| error.to_string())) {
             Err(reason) => Err(reason),
             Ok(request) => {
-                let (node, schema, user, handle) = (node.clone(), schema.clone(), client.user.clone(), client.handle);
+                let (node, user, handle) = (client.node.clone(), client.user.clone(), client.handle);
+                let schema = node.settings().schema.clone();
                 let host = |cancel: &Cancel| QueryHost {
                     node,
                     schema,
                     user,
                     handle,
+                    reach,
                     shards: shards(cancel),
                     steps: Steps::default(),
                 };
@@ -63,6 +64,7 @@ struct QueryHost<S> {
     schema: Arc<Schema>,
     user: User,
     handle: i32,
+    reach: Reach,
     shards: S,
     steps: Steps,
 }
@@ -72,7 +74,8 @@ impl<S: Shards> QueryHost<S> {
     fn stored(&self, name: &[u8]) -> Result<Stored<'_>, Error> {
         let (_, table) = self.schema.find(name).ok_or_else(|| Error::unknown(name))?;
         self.user.require_table(name).map_err(Error::signal)?;
-        Stored::new(table.name.clone(), &table.empty(), &self.shards, &self.steps)
+        let reach = if self.reach == Reach::AllDates && !table.persist { Reach::OpenDate } else { self.reach };
+        Stored::new(table.name.clone(), &table.empty(), reach, &self.shards, &self.steps)
     }
 }
 
@@ -81,7 +84,7 @@ impl<S: Shards> Host for QueryHost<S> {
 
     fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
         Some(match name {
-            b"date" => Stored::dates(&self.shards),
+            b"date" if self.reach != Reach::Today => Stored::dates(&self.shards),
             b".u.d" => self.shards.open_date().map(|date| Atom::Date(date.0).into()),
             b".z.w" => Ok(Atom::Int(self.handle).into()),
             b".ts.explain" => {

@@ -1,187 +1,178 @@
 //! The rdb role.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use tickstack_core::wire::{Event, Request};
-use tickstack_core::{Offset, Rdb, Schema, Wait};
-use tickstack_kdb::ipc::{MessageKind, Reader, decode};
-use tickstack_kdb::{Date, Value};
-use tickstack_q::{Budget, Cancel, Error};
-use tickstack_query::{Index, Part, Room, Shard, Shards};
-use tickstack_server::{Client, Node, Progress, accept};
-use tokio::sync::watch;
+use anyhow::{Context, Result};
+use tickstack_core::wire::Event;
+use tickstack_core::{Cut, LoadError, Offset, Rdb, RdbError, Scope, Wait};
+use tickstack_kdb::{Date, Symbol};
+use tickstack_query::{Index, Part, Room, Shard};
+use tickstack_server::{Backoff, Node, Progress};
+use tickstack_spec::Role;
+use tokio::sync::{Notify, watch};
 use tracing::{error, warn};
 
-use crate::evaluate::{limits, off_thread, reply, respond};
+use crate::evaluate::limits;
 use crate::follow::Stream;
-use crate::shard_calls::{BEHIND, GONE};
-use crate::{lock, query};
+use crate::lock;
+use crate::shard_calls::ShardCalls;
+use crate::tier::{self, Tier};
 
-/// After this a query is sent back, so that the gateway can try another replica.
-const CATCH_UP_WAIT: Duration = Duration::from_secs(1);
 const RETRY_AFTER_MISFIT: Duration = Duration::from_secs(5);
 
 struct Shared {
     node: Arc<Node>,
-    schema: Arc<Schema>,
-    /// Held to add rows and to take a snapshot, never while a query runs.
-    held: Mutex<Held>,
+    /// Held to add rows and to take a snapshot, never while a query runs. `None` until an idb has given a cut.
+    held: Mutex<Option<Held>>,
     /// For the indexes' copies of columns: as much as one query may use.
     room: Room,
-    /// Signalled after each event.
     advanced: watch::Sender<()>,
+    /// It has dropped its rows for a cut beyond them, so the stream is of no more use.
+    overtaken: Notify,
 }
 
 struct Held {
     core: Rdb,
-    /// By the table's number and the date. They go whenever the rows do.
-    indexes: HashMap<(usize, Date), Arc<Index>>,
-}
-
-impl Held {
-    fn new(schema: &Arc<Schema>) -> Held {
-        Held { core: Rdb::new(schema.clone()), indexes: HashMap::new() }
-    }
+    /// For the core's generation in `indexed`.
+    indexes: HashMap<(Symbol, Date), Arc<Index>>,
+    indexed: u64,
 }
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
-    query::keep_freed_memory();
     let shard = node.settings().process.shard.context("an rdb needs a shard")?;
-    let schema = Arc::new(Schema::new(&node.settings().config.tables));
-    let (held, room) = (Mutex::new(Held::new(&schema)), Room::new(limits(node).memory_bytes));
-    let shared = Arc::new(Shared { node: node.clone(), schema, held, room, advanced: watch::Sender::default() });
-    let for_clients = shared.clone();
+    let (held, advanced, overtaken) = Default::default();
+    let shared =
+        Arc::new(Shared { node: node.clone(), held, room: Room::new(limits(node).memory_bytes), advanced, overtaken });
+    node.set_waiting_for(Some("a watermark from the idb".into()));
     tokio::select! {
-        accepted = accept(node, move |client| serve_client(for_clients.clone(), client)) => accepted,
+        served = tier::serve(node, shared.clone()) => served,
+        () = keep_shedding(&shared, shard) => Ok(()),
         () = keep_following(&shared, shard) => Ok(()),
     }
 }
 
-async fn keep_following(shared: &Shared, shard: u32) {
+/// The cut comes apart from the rows, so it reaches an rdb whose stream has stalled.
+async fn keep_shedding(shared: &Shared, shard: u32) {
+    let calls = ShardCalls::new(&shared.node);
     loop {
-        let mut stream = Stream::follow(shared.node.clone(), shard, None, None);
-        while let Some(step) = stream.steps.recv().await {
-            match step.map(|body| shared.apply(&body)) {
-                Ok(Ok(())) => {}
-                Err(trouble) => shared.node.set_waiting_for(Some(trouble)),
-                Ok(Err(cause)) => {
-                    error!("cannot load the log: {cause}");
-                    shared.node.set_waiting_for(Some(format!("a log that it can load: {cause}")));
-                    break;
+        let Ok(cut) = calls.cut(Role::Idb, shard, shared.cut().map_or(0, |cut| cut.serial)).await else {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let new =
+            || Held { core: Rdb::new(shared.node.settings().schema.clone(), cut), indexes: HashMap::new(), indexed: 0 };
+        lock(&shared.held).get_or_insert_with(new);
+        shared.change(|held| held.core.adopt(cut));
+        shared.advanced.send_replace(());
+    }
+}
+
+async fn keep_following(shared: &Shared, shard: u32) {
+    let (mut advanced, mut backoff) = (shared.advanced.subscribe(), Backoff::default());
+    loop {
+        let Some(cut) = shared.cut() else {
+            _ = advanced.changed().await;
+            continue;
+        };
+        let (mut stream, overtaken) =
+            (Stream::resume(shared.node.clone(), shard, Some(cut.offset), false), shared.overtaken.notified());
+        let follow = async {
+            while let Some(step) = stream.steps.recv().await {
+                match step {
+                    Ok(body) => shared.apply(&body)?,
+                    Err(trouble) => shared.node.set_waiting_for(Some(trouble)),
                 }
             }
+            Ok(())
+        };
+        match tokio::select! { followed = follow => followed, () = overtaken => Ok(()) } {
+            Ok(()) => backoff = Backoff::default(),
+            Err(RdbError::Astray) => {
+                shared.node.set_waiting_for(Some("a watermark that the log goes on from".into()));
+                backoff.wait().await;
+            }
+            Err(cause) => {
+                error!("cannot load the log: {cause}");
+                shared.node.set_waiting_for(Some(format!("a log that it can load: {cause}")));
+                tokio::time::sleep(RETRY_AFTER_MISFIT).await;
+            }
         }
-        *lock(&shared.held) = Held::new(&shared.schema);
-        tokio::time::sleep(RETRY_AFTER_MISFIT).await;
     }
 }
 
 impl Shared {
-    fn apply(&self, body: &[u8]) -> Result<()> {
-        let event = Event::read(body)?;
-        let Held { core, indexes } = &mut *lock(&self.held);
-        if let Event::Start { afresh: true, .. } = event {
-            indexes.clear();
-            warn!(
-                "reading the log again, because it no longer holds rows that this rdb had: after a power loss those were not acknowledged, but if the log was replaced they are lost"
-            );
+    /// Every change to the core comes through here, so that the indexes and the status keep up with it.
+    fn change<T>(&self, work: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        let mut guard = lock(&self.held);
+        let held = guard.as_mut()?;
+        held.core.set_schema(&self.node.settings().schema);
+        let had_stream = held.core.offset().is_some();
+        let done = work(held);
+        held.drop_stale_indexes();
+        if had_stream && held.core.offset().is_none() {
+            self.overtaken.notify_waiters();
         }
-        core.apply(&event)?;
-        let position = core.offset().map(|offset| (offset.position.date, offset.position.messages));
-        self.node.set_progress(Progress { position, rows: Some(core.rows() as u64) });
-        self.node.set_waiting_for((!core.has_caught_up()).then(|| "the log to be replayed".into()));
+        let at = held.core.offset().unwrap_or(held.core.cut().offset).position;
+        self.node
+            .set_progress(Progress { position: Some((at.date, at.messages)), rows: Some(held.core.rows() as u64) });
+        Some(done)
+    }
+
+    fn apply(&self, body: &[u8]) -> Result<(), RdbError> {
+        let event = Event::read(body).map_err(LoadError::from);
+        let applied = self.change(|Held { core, .. }| {
+            let event = event.inspect_err(|_| core.clear())?;
+            if let (Event::Start { afresh: true, .. }, Some(_)) = (&event, core.offset()) {
+                warn!(
+                    "going back to the watermark, because the log no longer holds rows that this rdb had: after a power loss those were not acknowledged, but if the log was replaced they are lost"
+                );
+            }
+            core.apply(&event)?;
+            // Once ready it stays so while it skips to a newer cut.
+            if core.has_caught_up() || !self.node.is_ready() {
+                self.node.set_waiting_for((!core.has_caught_up()).then(|| "the log to be replayed".into()));
+            }
+            Ok(())
+        });
         self.advanced.send_replace(());
-        Ok(())
+        applied.unwrap_or(Ok(()))
     }
+}
 
-    fn snapshot(&self, end: Offset) -> Result<Shard, Wait> {
-        let Held { core, indexes } = &mut *lock(&self.held);
-        let mut tables = Vec::new();
-        for (number, (table, parts)) in self.schema.tables().iter().zip(core.snapshot(end)?).enumerate() {
-            let indexed = |tickstack_core::Part { date, rows, arrivals }| Part {
-                date,
-                rows,
-                arrivals,
-                index: indexes.entry((number, date)).or_insert_with(|| Arc::new(Index::new(&self.room))).clone(),
-            };
-            tables.push((table.name.clone(), parts.into_iter().map(indexed).collect()));
-        }
-        Ok(Shard { tables })
-    }
-
-    async fn wait_for_snapshot(&self, end: Offset) -> Result<Shard, &'static str> {
-        let (mut advanced, deadline) = (self.advanced.subscribe(), tokio::time::Instant::now() + CATCH_UP_WAIT);
-        loop {
-            match self.snapshot(end) {
-                Ok(shard) => return Ok(shard),
-                Err(Wait::Gone) => return Err(GONE),
-                Err(Wait::Behind) => {
-                    _ = tokio::time::timeout_at(deadline, advanced.changed()).await.map_err(|_| BEHIND)?
-                }
-            }
+impl Held {
+    fn drop_stale_indexes(&mut self) {
+        if std::mem::replace(&mut self.indexed, self.core.generation()) != self.indexed {
+            self.indexes.clear();
         }
     }
 }
 
-async fn serve_client(shared: Arc<Shared>, mut client: Client) -> Result<()> {
-    if !client.user.internal {
-        let (node, schema) = (shared.node.clone(), shared.schema.clone());
-        return query::serve(node, schema, client, |cancel| OwnShard::new(&shared, cancel)).await;
+impl Tier for Shared {
+    fn cut(&self) -> Option<Cut> {
+        lock(&self.held).as_ref().map(|held| held.core.cut())
     }
-    while client.inbox.fill().await? {
-        let Some(frame) = client.inbox.next_frame() else { continue };
-        let body = frame.body?;
-        let Request::Query { end, query } = Request::read(&body)? else { bail!("an rdb answers only queries") };
-        let query = body.slice_ref(query);
-        let answer = match shared.wait_for_snapshot(end).await {
-            Err(reason) => Err(reason.into()),
-            Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
-            Ok(shard) => {
-                let limits = limits(&shared.node);
-                let answer = move |cancel: &Cancel| {
-                    let budget = Budget::start(&limits, cancel);
-                    respond(MessageKind::Sync, false, || {
-                        let mut reader = Reader::new(&query);
-                        let open = Date(reader.fixed().map_err(Error::signal)?);
-                        shard.answer(&decode(reader.rest()).map_err(Error::signal)?, open, &budget)
-                    })
-                };
-                off_thread(&mut client, MessageKind::Sync, Cancel::default(), answer).await?
+
+    fn end(&self) -> Option<Offset> {
+        lock(&self.held).as_ref().filter(|held| held.core.has_caught_up())?.core.offset()
+    }
+
+    fn shard(&self, scope: &Scope) -> Result<Shard, Wait> {
+        let snapshot = |held: &mut Held| {
+            let (snapshot, mut tables) = (held.core.snapshot(scope)?, BTreeMap::<Symbol, Vec<Part>>::new());
+            held.drop_stale_indexes();
+            for tickstack_core::Part { table, date, rows, arrivals } in snapshot.parts {
+                let index =
+                    held.indexes.entry((table.clone(), date)).or_insert_with(|| Arc::new(Index::new(&self.room)));
+                tables.entry(table).or_default().push(Part::in_memory(date, rows, arrivals, index.clone()));
             }
+            Ok(Shard::Memory { dates: snapshot.dates, tables })
         };
-        reply(&mut client.outbox, MessageKind::Sync, answer);
-        client.outbox.flush().await?;
-    }
-    Ok(())
-}
-
-/// What this rdb holds when a request comes straight to it.
-struct OwnShard {
-    snapshot: Result<(Shard, Date), Error>,
-    budget: Budget,
-}
-
-impl OwnShard {
-    fn new(shared: &Shared, cancel: &Cancel) -> OwnShard {
-        let end = Some(lock(&shared.held)).filter(|held| held.core.has_caught_up()).and_then(|held| held.core.offset());
-        let snapshot = end.and_then(|end| Some((shared.snapshot(end).ok()?, end.position.date)));
-        OwnShard {
-            snapshot: snapshot.ok_or_else(|| Error::signal(BEHIND)),
-            budget: Budget::start(&limits(&shared.node), cancel),
-        }
-    }
-}
-
-impl Shards for OwnShard {
-    fn ask(&self, request: &Value) -> Result<Vec<Value>, Error> {
-        let (shard, open) = self.snapshot.as_ref().map_err(Error::clone)?;
-        Ok(vec![shard.answer(request, *open, &self.budget)?])
+        self.change(snapshot).unwrap_or(Err(Wait::Behind))
     }
 
-    fn open_date(&self) -> Result<Date, Error> {
-        Ok(self.snapshot.as_ref().map_err(Error::clone)?.1)
+    fn advanced(&self) -> &watch::Sender<()> {
+        &self.advanced
     }
 }

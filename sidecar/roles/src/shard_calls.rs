@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use tickstack_core::Offset;
 use tickstack_core::wire::{End, Request};
+use tickstack_core::{Cut, Offset, Wait};
 use tickstack_server::limits::PEER_WAIT;
 use tickstack_server::{Backoff, Node, Peer, PeerError, Peers};
 use tickstack_spec::{Process, Role};
@@ -17,10 +17,18 @@ use crate::lock;
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 
-/// An rdb's answer when it has not yet read as far as a query needs.
-pub const BEHIND: &str = "behind: it is still reading the log";
-/// An rdb's answer when a power loss took the query's offset.
+pub const BEHIND: &str = "behind: it is still catching up";
+pub const MOVED: &str = "moved: it has a newer cut";
 pub const GONE: &str = "gone: its tickerplant lost rows that were not yet acknowledged; run the query again";
+
+/// What an rdb, idb or hdb signals when it cannot answer.
+pub fn refusal(wait: Wait) -> &'static str {
+    match wait {
+        Wait::Behind => BEHIND,
+        Wait::Moved => MOVED,
+        Wait::Gone => GONE,
+    }
+}
 
 pub struct ShardCalls {
     pub node: Arc<Node>,
@@ -47,6 +55,12 @@ impl ShardCalls {
 
     pub async fn ends(&self) -> Result<Vec<Offset>, String> {
         try_join_all((0..self.node.settings().config.shards).map(|shard| self.end(shard))).await
+    }
+
+    /// Waits a little for one with a higher serial number than `after`.
+    pub async fn cut(&self, role: Role, shard: u32, after: u64) -> Result<Cut, String> {
+        Cut::from_body(&self.call(role, shard, &Request::Cut { after }.frame()).await?)
+            .map_err(|error| error.to_string())
     }
 
     /// Tries the shard's replicas of `role` in turn, until one answers or [`PEER_WAIT`] has passed.

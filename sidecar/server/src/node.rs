@@ -105,6 +105,10 @@ impl Node {
         self.activity.send_replace(activity);
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.waiting_for.borrow().is_none()
+    }
+
     pub async fn ready(&self) {
         _ = self.waiting_for.subscribe().wait_for(Option::is_none).await;
     }

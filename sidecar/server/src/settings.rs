@@ -37,15 +37,7 @@ impl Settings {
     pub fn needs_restart_for(&self, newer: &Settings) -> bool {
         fn fixed(Settings { config, process, .. }: &Settings) -> impl PartialEq + '_ {
             let clock = (config.timestamps, &config.end_of_day, config.clock_offset_nanos);
-            (
-                &config.tables,
-                config.durability,
-                clock,
-                config.listen,
-                process.port,
-                process.http_port,
-                process.today_port,
-            )
+            (config.durability, clock, config.listen, process.port, process.http_port, process.today_port)
         }
         fixed(self) != fixed(newer)
     }

@@ -9,20 +9,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use prometheus::{Histogram, HistogramOpts, exponential_buckets};
 use tickstack_core::Position;
 use tickstack_core::tickerplant::{Cursor, Tickerplant};
 use tickstack_core::wire::End;
 use tickstack_kdb::Date;
-use tickstack_server::{Client, Node, Progress, Settings, accept};
-use tickstack_store::Directory;
+use tickstack_server::{Client, Node, Progress, accept};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use crate::lock;
 use crate::subscribe::Desk;
+use crate::{lock, volume};
 
 /// How long rows that nobody waits for may stay unsynced. Longer means fewer syncs.
 const LAZY_SYNC: Duration = Duration::from_millis(50);
@@ -70,20 +69,7 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
 
 async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
     let context = || format!("the log folder {}", folder.display());
-    let Settings { config, process, .. } = &*node.settings();
-    ensure!(
-        !config.established || process.shard >= Some(config.shards) || Directory::has_been_used(folder),
-        "{} is new, but this shard had logs, and answers would lack their rows. Restore them; or, to go on without \
-         them, delete the stack's ConfigMap (under `tickstack up`, stop it and delete config.json)",
-        context()
-    );
-    let directory = loop {
-        match Directory::lock(folder).with_context(context)? {
-            Some(directory) => break directory,
-            None => node.set_waiting_for(Some(format!("another tickerplant to let go of {}", context()))),
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    };
+    let directory = volume::lock(node, folder, "logs", false).await?;
     node.set_waiting_for(Some("its log to be checked".into()));
     let (folder, now, durability) = (directory.path().to_owned(), node.clock.now(), node.settings().config.durability);
     let (today, _) = node.clock.trading_date(now);

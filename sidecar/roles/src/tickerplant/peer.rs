@@ -32,7 +32,9 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
             Request::Resume { from, synced_only } => return resume(shared, client, from, synced_only).await,
             Request::LogDates => LogDates(lock(&shared.core).dates()?).put_frame(client.outbox.buffer()),
             Request::History => bail!("a tickerplant holds no history"),
-            Request::Query { .. } => bail!("a tickerplant answers no queries"),
+            Request::Query { .. } | Request::Cut { .. } | Request::Check(_) => {
+                bail!("a tickerplant answers no queries")
+            }
         }
         client.outbox.flush().await?;
     }

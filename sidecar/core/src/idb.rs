@@ -1,0 +1,69 @@
+//! The idb: answers for segments, and confirms each watermark so that the rdb may shed its rows.
+
+use std::sync::{Arc, Mutex};
+
+use tickstack_spec::Role;
+use tickstack_store::StoreError;
+use tickstack_store::archive::{Holdings, Reader, Snapshot, Stage, Volume};
+
+use crate::{Cut, Schema, Scope, Wait};
+
+pub struct Idb {
+    reader: Reader,
+    confirmed: Mutex<Option<Snapshot>>,
+}
+
+impl Idb {
+    pub fn new(volume: Arc<dyn Volume>) -> Idb {
+        Idb { reader: Reader::new(volume), confirmed: Mutex::default() }
+    }
+
+    fn confirmed(&self) -> Option<Snapshot> {
+        self.confirmed.lock().expect("never poisoned").clone()
+    }
+
+    /// `None` until the wdb has begun.
+    pub fn cut(&self) -> Option<Cut> {
+        self.confirmed().map(|snapshot| Cut::of(&snapshot.catalogue))
+    }
+
+    /// How many rows it serves.
+    pub fn rows(&self) -> usize {
+        let confirmed = self.confirmed();
+        let days = confirmed.iter().flat_map(|it| &it.catalogue.days).filter(|day| day.stage < Stage::Confirmed);
+        days.flat_map(|day| &day.segments).flat_map(|segment| segment.tables.values()).map(|table| table.rows).sum()
+    }
+
+    /// Confirms what the wdb has committed since the last call, once its files open. If they do not, the rdb keeps
+    /// their rows. What was there at the start is taken as it is, since nobody else holds it.
+    pub fn refresh(&self, schema: &Schema) -> Result<(), StoreError> {
+        let (before, Some(latest)) = (self.confirmed(), self.reader.refresh()?) else { return Ok(()) };
+        if let Some(before) = before.filter(|before| before.catalogue.serial != latest.catalogue.serial) {
+            for day in latest.catalogue.days.iter().filter(|day| day.stage < Stage::Confirmed) {
+                let known = before.catalogue.day(day.date).map_or(0, |known| known.segments.len());
+                let mut layouts = schema.layouts().iter().filter(|_| known < day.segments.len());
+                layouts.try_for_each(|layout| latest.check_segments(day, known, layout))?;
+            }
+        }
+        *self.confirmed.lock().expect("never poisoned") = Some(latest);
+        Ok(())
+    }
+
+    /// Exactly its share of the scope's rows.
+    pub fn holdings(&self, scope: &Scope) -> Result<Holdings, Wait> {
+        let snapshot = self.confirmed().filter(|it| it.catalogue.serial >= scope.cut.serial).ok_or(Wait::Behind)?;
+        let (own, dates) = (Cut::of(&snapshot.catalogue), scope.dates_of(Role::Idb));
+        let end = scope.end.position;
+        // A confirmed date's segments are kept only for queries that end in it, and may go under any other.
+        let is_stale = Scope { cut: own, ..scope.clone() }.dates_of(Role::Idb).start() > dates.start();
+        if is_stale || own.offset.position < scope.cut.offset.position {
+            return Err(Wait::Moved);
+        } else if dates.contains(&end.date)
+            && own.history >= Some(end.date)
+            && snapshot.catalogue.day(end.date).is_none()
+        {
+            return Err(Wait::Gone);
+        }
+        Ok(Holdings::segments(snapshot, dates, end.min(scope.cut.offset.position)))
+    }
+}

@@ -1,0 +1,185 @@
+//! The wdb: turns a shard's synced log into segments, and at end of day [`roll`]s those into a partition.
+
+pub mod roll;
+mod trigger;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tickstack_kdb::log::side::Record;
+use tickstack_kdb::{Data, Date};
+use tickstack_spec::WritedownLimits;
+use tickstack_store::archive::{Catalogue, Day, Rows, Stage, Writer};
+use tickstack_store::{Chunk, StoreError};
+use trigger::Trigger;
+
+use crate::day_rows::{DayRows, LoadError, TableRows};
+use crate::wire::Event;
+use crate::{Offset, Position, Schema};
+
+/// An arrival number, which each row has beside its own columns.
+const HIDDEN_ROW_BYTES: usize = 8;
+
+/// After any of these, open the wdb again: it goes back to its watermark.
+#[derive(Debug, thiserror::Error)]
+pub enum WdbError {
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The watermark has been moved to where the logs now go on.
+    #[error(
+        "the logs no longer hold message {} of {}, where the rows on disk end. Going on from message {} of {}; rows \
+         that only the missing logs held are lost",
+        .from.messages, .from.date, .to.messages, .to.date
+    )]
+    LogChanged { from: Position, to: Position },
+}
+
+/// What the manifest says now.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub schema: &'a Schema,
+    pub limits: &'a WritedownLimits,
+}
+
+pub struct Wdb {
+    writer: Arc<Writer>,
+    /// `None` until the first stream starts on a volume that has no catalogue.
+    at: Option<Offset>,
+    /// On such a volume, the partitions that a user has restored.
+    found: BTreeSet<Date>,
+    /// The rows between the watermark and `at`.
+    waiting: DayRows,
+    flushed_messages: u64,
+    trigger: Trigger,
+    flushes: u64,
+}
+
+impl Wdb {
+    pub fn open(writer: Arc<Writer>, now: i64) -> Result<Wdb, StoreError> {
+        let (waiting, trigger) = (DayRows::new(Date::default()), Trigger::default());
+        let mut wdb =
+            Wdb { writer, at: None, found: BTreeSet::new(), waiting, flushed_messages: 0, trigger, flushes: 0 };
+        let has_segments = wdb.writer.has_segments()?;
+        wdb.begin(now, |catalogue| if has_segments { catalogue } else { catalogue.map(without_segments) })?;
+        if wdb.at.is_none() {
+            wdb.found = wdb.writer.partitions_on_disk()?;
+        }
+        Ok(wdb)
+    }
+
+    fn begin(&mut self, now: i64, make: impl FnOnce(Option<Catalogue>) -> Option<Catalogue>) -> Result<(), StoreError> {
+        if let Some(mut catalogue) = self.writer.begin(now.max(0) as u64, make)? {
+            let (position, segments) = (catalogue.watermark, catalogue.open_day().segments.len());
+            (self.at, self.flushed_messages) = (Some(Offset { run: catalogue.run, position }), position.messages);
+            (self.waiting, self.trigger) = (DayRows::new(position.date), Trigger::new(segments));
+        }
+        Ok(())
+    }
+
+    /// Where its stream should start; `None` for the first log.
+    pub fn resume_from(&self) -> Option<Offset> {
+        let after = |last: &Date| Offset { run: u64::MAX, position: Position::start_of(Date(last.0 + 1)) };
+        self.at.or(self.found.last().map(after))
+    }
+
+    pub fn offset(&self) -> Option<Offset> {
+        self.at
+    }
+
+    /// How many it has committed since it opened.
+    pub fn flushes(&self) -> u64 {
+        self.flushes
+    }
+
+    /// How many wait for the next flush.
+    pub fn rows(&self) -> usize {
+        self.waiting.rows()
+    }
+
+    /// Takes an event of a stream of synced entries, and returns once any flush that it causes is committed.
+    pub fn apply(&mut self, event: &Event, rules: Rules, now: i64) -> Result<(), WdbError> {
+        match (event, self.at) {
+            (Event::Start { at, runs, .. }, None) => {
+                let found = std::mem::take(&mut self.found);
+                self.begin(now, |_| Some(Catalogue::new(runs.current(), *at, found)))?;
+            }
+            (Event::Start { at, afresh: true, runs, .. }, Some(own)) => {
+                self.flush(own, rules.schema)?;
+                let to = (*at).max(Position::start_of(own.position.date));
+                self.writer.commit(|catalogue| rebase(catalogue, runs.current(), to))?;
+                return Err(WdbError::LogChanged { from: own.position, to });
+            }
+            (Event::Entries { chunk, .. }, _) => self.load(*chunk, rules, now)?,
+            (Event::NextDate(date), Some(own)) => {
+                self.flush(Offset { position: Position::start_of(*date), ..own }, rules.schema)?;
+                self.trigger = Trigger::default();
+            }
+            _ => {}
+        }
+        self.at = event.advance(self.at);
+        Ok(self.tick(rules, now)?)
+    }
+
+    /// Flushes if it is time to.
+    pub fn tick(&mut self, rules: Rules, now: i64) -> Result<(), StoreError> {
+        match self.at.filter(|_| self.trigger.is_due(now, rules.limits)) {
+            Some(at) => self.flush(at, rules.schema),
+            None => Ok(()),
+        }
+    }
+
+    fn load(&mut self, chunk: Chunk, rules: Rules, now: i64) -> Result<(), LoadError> {
+        for entry in chunk.records() {
+            let (Record::Message(_, label), message, after) = entry? else { continue };
+            let (table, held) = self.waiting.insert(rules.schema, message, label.arrivals, after.messages)?;
+            let bytes = message.len() + HIDDEN_ROW_BYTES * label.arrivals.count();
+            self.trigger.note(&table.name, last_time(held), bytes, now, rules.limits);
+        }
+        Ok(())
+    }
+
+    /// `end` is where it has read to, or the start of the next date.
+    fn flush(&mut self, end: Offset, schema: &Schema) -> Result<(), StoreError> {
+        let waiting = std::mem::replace(&mut self.waiting, DayRows::new(end.position.date));
+        let first = std::mem::replace(&mut self.flushed_messages, end.position.messages);
+        let mut tables = Vec::new();
+        for (name, mut held) in waiting.tables.into_iter().filter(|(_, held)| !held.arrivals.is_empty()) {
+            let mut messages = Vec::with_capacity(held.arrivals.len());
+            held.ends.iter().for_each(|&(after, rows)| messages.resize(rows, (after - 1 - first) as i32));
+            let table = held.table(schema.find(&name).expect("tables are never removed").1);
+            tables.push(Rows { name, table, arrivals: held.arrivals, messages });
+        }
+        self.trigger.flushed();
+        self.writer.flush(tables, self.at.unwrap_or(end).position.messages, end.run, end.position)?;
+        self.flushes += 1;
+        Ok(())
+    }
+}
+
+fn last_time(held: &TableRows) -> i64 {
+    match held.columns[crate::schema::TIME].as_vector().map(|times| times.data()) {
+        Some(Data::I64(times)) => times.last().copied().unwrap_or(i64::MIN),
+        _ => i64::MIN,
+    }
+}
+
+/// Takes the watermark back to the start of the first date that needs its segments.
+fn without_segments(mut catalogue: Catalogue) -> Catalogue {
+    let first = catalogue.days.partition_point(|day| day.stage > Stage::Closed);
+    let date = catalogue.days[first].date;
+    catalogue.days.truncate(first);
+    catalogue.days.push(Day::open(date));
+    catalogue.watermark = Position::start_of(date);
+    catalogue
+}
+
+/// The logs go on from `to`, and may use its date's later positions again. Segments keep their rows, which now count
+/// as coming before it.
+fn rebase(catalogue: &mut Catalogue, run: u64, to: Position) {
+    if to.date == catalogue.watermark.date {
+        catalogue.open_day().segments.iter_mut().for_each(|segment| segment.to = segment.to.min(to.messages));
+    }
+    catalogue.advance(run, to);
+}

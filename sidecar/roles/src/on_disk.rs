@@ -1,0 +1,132 @@
+//! The idb and hdb roles, which answer from the shard's volume and never write to it.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tickstack_core::wire::Request;
+use tickstack_core::{Cut, Hdb, Idb, Offset, Scope, Wait};
+use tickstack_kdb::Value;
+use tickstack_kdb::ipc::MessageKind;
+use tickstack_query::{CHUNK_ROWS, Shard};
+use tickstack_server::{Node, Progress};
+use tickstack_spec::Role;
+use tickstack_store::archive::Folder;
+use tokio::sync::{Notify, watch};
+
+use crate::evaluate::{Answer, respond};
+use crate::lock;
+use crate::tier::{self, Tier};
+
+/// How soon a commit of the wdb is noticed, unless a query is waiting for it.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How often an hdb goes on to check another partition.
+const SCRUB_EVERY: Duration = Duration::from_secs(1);
+
+struct OnDisk {
+    node: Arc<Node>,
+    core: Core,
+    advanced: watch::Sender<()>,
+    wanted: Notify,
+    scrubbed_at: Mutex<Instant>,
+}
+
+enum Core {
+    Idb(Idb),
+    Hdb(Hdb),
+}
+
+pub async fn serve(node: &Arc<Node>, role: Role, folder: &Path) -> Result<()> {
+    let volume = Arc::new(Folder(folder.into()));
+    let core = if role == Role::Idb { Core::Idb(Idb::new(volume)) } else { Core::Hdb(Hdb::new(volume)) };
+    let (advanced, wanted) = Default::default();
+    let tier = Arc::new(OnDisk { node: node.clone(), core, advanced, wanted, scrubbed_at: Mutex::new(Instant::now()) });
+    tokio::select! {
+        served = tier::serve(node, tier.clone()) => served,
+        looked = keep_looking(tier) => looked,
+    }
+}
+
+async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
+    loop {
+        let (before, shared) = (tier.cut(), tier.clone());
+        let (trouble, rows) = tokio::task::spawn_blocking(move || shared.look()).await?;
+        let (node, cut) = (&tier.node, tier.cut());
+        let position = cut.and_then(|cut| match tier.core {
+            Core::Idb(_) => Some((cut.offset.position.date, cut.offset.position.messages)),
+            Core::Hdb(_) => Some((cut.history?, 0)),
+        });
+        node.set_progress(Progress { position, rows });
+        node.set_waiting_for(cut.is_none().then(|| trouble.clone().unwrap_or("the wdb to begin".into())));
+        node.set_trouble(trouble);
+        if cut != before {
+            tier.advanced.send_replace(());
+        }
+        _ = tokio::time::timeout(LOOK_EVERY, tier.wanted.notified()).await;
+    }
+}
+
+impl OnDisk {
+    /// Returns what is wrong, and for an idb how many rows it serves.
+    fn look(&self) -> (Option<String>, Option<u64>) {
+        let schema = &self.node.settings().schema;
+        match &self.core {
+            Core::Idb(idb) => (idb.refresh(schema).err().map(|error| error.to_string()), Some(idb.rows() as u64)),
+            Core::Hdb(hdb) => {
+                let failure = hdb.refresh().err().map(|error| error.to_string());
+                let mut scrubbed_at = lock(&self.scrubbed_at);
+                let is_time = scrubbed_at.elapsed() >= SCRUB_EVERY;
+                if is_time {
+                    *scrubbed_at = Instant::now();
+                }
+                hdb.scrub(schema, is_time);
+                (failure.or_else(|| hdb.trouble()), None)
+            }
+        }
+    }
+}
+
+impl Tier for OnDisk {
+    fn cut(&self) -> Option<Cut> {
+        match &self.core {
+            Core::Idb(idb) => idb.cut(),
+            Core::Hdb(hdb) => hdb.cut(),
+        }
+    }
+
+    fn end(&self) -> Option<Offset> {
+        self.cut().map(|cut| cut.offset)
+    }
+
+    fn shard(&self, scope: &Scope) -> Result<Shard, Wait> {
+        let holdings = match &self.core {
+            Core::Idb(idb) => idb.holdings(scope)?,
+            Core::Hdb(hdb) => hdb.holdings(scope)?,
+        };
+        Ok(Shard::Disk { holdings, layouts: self.node.settings().schema.layouts().clone(), chunk_rows: CHUNK_ROWS })
+    }
+
+    fn advanced(&self) -> &watch::Sender<()> {
+        &self.advanced
+    }
+
+    fn hurry(&self) {
+        self.wanted.notify_one();
+    }
+
+    fn answer(&self, request: Request) -> Answer {
+        match (&self.core, request) {
+            (Core::Hdb(hdb), Request::Check(date)) => {
+                hdb.check(date, &self.node.settings().schema)?;
+                respond(MessageKind::Sync, false, || Ok(Value::NULL))
+            }
+            (Core::Hdb(hdb), _) => {
+                let mut frame = Vec::new();
+                hdb.history().put_frame(&mut frame);
+                Ok(frame)
+            }
+            (Core::Idb(_), _) => Err("that request is for an hdb".into()),
+        }
+    }
+}

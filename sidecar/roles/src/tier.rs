@@ -1,0 +1,140 @@
+//! What the rdb, idb and hdb share: answering for their part of a shard's rows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use tickstack_core::wire::Request;
+use tickstack_core::{ALL_DATES, Cut, Offset, Scope, Wait};
+use tickstack_kdb::ipc::{MessageKind, Reader};
+use tickstack_kdb::{Date, Value};
+use tickstack_q::{Budget, Cancel, Error};
+use tickstack_query::{Question, Reach, Shard, Shards};
+use tickstack_server::{Client, Node, accept};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::evaluate::{Answer, limits, off_thread, reply, respond};
+use crate::query;
+use crate::shard_calls::{BEHIND, refusal};
+
+/// After this a request is sent back, so that its sender can try another replica.
+const CATCH_UP_WAIT: Duration = Duration::from_millis(900);
+
+pub trait Tier: Send + Sync + 'static {
+    /// `None` until it has one.
+    fn cut(&self) -> Option<Cut>;
+    /// The end of the rows that it holds, once it is fit to answer for them.
+    fn end(&self) -> Option<Offset>;
+    /// Touches no file.
+    fn shard(&self, scope: &Scope) -> Result<Shard, Wait>;
+    /// Signalled whenever those may give something new.
+    fn advanced(&self) -> &watch::Sender<()>;
+    /// Someone is waiting for that.
+    fn hurry(&self) {}
+    /// The answer to a request that only this tier takes. It may block.
+    fn answer(&self, _request: Request) -> Answer {
+        Err("this role does not take that request".into())
+    }
+}
+
+pub async fn serve(node: &Arc<Node>, tier: Arc<impl Tier>) -> Result<()> {
+    query::keep_freed_memory();
+    accept(node, move |client| serve_client(tier.clone(), client)).await
+}
+
+async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
+    if !client.user.internal {
+        let node = client.node.clone();
+        return query::serve(client, Reach::AllDates, |cancel| OwnRows::new(&node, &*tier, cancel)).await;
+    }
+    while client.inbox.fill().await? {
+        let Some(frame) = client.inbox.next_frame() else { continue };
+        let body = frame.body?;
+        let answer = match Request::read(&body)? {
+            Request::Query { scope, open, query } => match catch_up(&*tier, || tier.shard(&scope)).await {
+                Err(wait) => Err(refusal(wait).into()),
+                Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
+                Ok(shard) => answer_query(&mut client, shard, open, body.slice_ref(query)).await?,
+            },
+            Request::Cut { after } => {
+                let newer = until_advanced(&*tier, || tier.cut().filter(|cut| cut.serial > after)).await;
+                newer.or_else(|| tier.cut()).map(|cut| cut.frame()).ok_or_else(|| BEHIND.into())
+            }
+            Request::History | Request::Check(_) => {
+                let (tier, body) = (tier.clone(), body.clone());
+                tokio::task::spawn_blocking(move || Request::read(&body).map(|request| tier.answer(request))).await??
+            }
+            _ => bail!("that request is for a tickerplant"),
+        };
+        reply(&mut client.outbox, MessageKind::Sync, answer);
+        client.outbox.flush().await?;
+    }
+    Ok(())
+}
+
+async fn until_advanced<T>(tier: &impl Tier, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let (mut advanced, deadline) = (tier.advanced().subscribe(), Instant::now() + CATCH_UP_WAIT);
+    loop {
+        if let Some(done) = attempt() {
+            return Some(done);
+        }
+        timeout_at(deadline, advanced.changed()).await.ok()?.ok()?;
+    }
+}
+
+async fn catch_up(tier: &impl Tier, attempt: impl Fn() -> Result<Shard, Wait>) -> Result<Shard, Wait> {
+    let unless_behind = || match attempt() {
+        Err(Wait::Behind) => {
+            tier.hurry();
+            None
+        }
+        outcome => Some(outcome),
+    };
+    until_advanced(tier, unless_behind).await.unwrap_or(Err(Wait::Behind))
+}
+
+/// `query` is the request, and any answers relayed with it.
+async fn answer_query(client: &mut Client, shard: Shard, open: Date, query: Bytes) -> Result<Answer> {
+    let limits = limits(&client.node);
+    let answer = move |cancel: &Cancel| {
+        let budget = Budget::start(&limits, cancel);
+        respond(MessageKind::Sync, false, || {
+            let mut reader = Reader::new(&query);
+            let request = reader.value().map_err(Error::signal)?;
+            let relayed = std::iter::from_fn(|| (!reader.rest().is_empty()).then(|| reader.value()));
+            shard.answer(&request, &relayed.collect::<Result<Vec<_>, _>>().map_err(Error::signal)?, open, &budget)
+        })
+    };
+    off_thread(client, MessageKind::Sync, Cancel::default(), answer).await
+}
+
+/// What this process holds when a request comes straight to it.
+struct OwnRows {
+    snapshot: Result<(Shard, Date), Error>,
+    budget: Budget,
+}
+
+impl OwnRows {
+    fn new(node: &Node, tier: &impl Tier, cancel: &Cancel) -> OwnRows {
+        // Again if the cut moves in between.
+        let attempt = |_| {
+            let (cut, end) = (tier.cut()?, tier.end()?);
+            Some((tier.shard(&Scope { end, cut, dates: ALL_DATES }).ok()?, end.position.date))
+        };
+        let snapshot = (0..3).find_map(attempt).ok_or_else(|| Error::signal(BEHIND));
+        OwnRows { snapshot, budget: Budget::start(&limits(node), cancel) }
+    }
+}
+
+impl Shards for OwnRows {
+    fn ask(&self, question: Question) -> Result<Vec<Value>, Error> {
+        let (shard, open) = self.snapshot.as_ref().map_err(Error::clone)?;
+        Ok(vec![shard.answer(&question.request, &[], *open, &self.budget)?])
+    }
+
+    fn open_date(&self) -> Result<Date, Error> {
+        Ok(self.snapshot.as_ref().map_err(Error::clone)?.1)
+    }
+}

@@ -1,0 +1,134 @@
+//! The wdb role.
+
+mod roll;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use tickstack_core::LoadError;
+use tickstack_core::wdb::{Rules, Wdb, WdbError};
+use tickstack_core::wire::Event;
+use tickstack_server::{Node, Progress, accept};
+use tickstack_store::archive::{Folder, Writer};
+use tokio::task::spawn_blocking;
+
+use crate::follow::Stream;
+use crate::{lock, volume};
+
+/// The log keeps the rows meanwhile, and the rdb serves them.
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// How often the clock is looked at while rows wait.
+const TICK: Duration = Duration::from_millis(100);
+
+struct Shared {
+    node: Arc<Node>,
+    shard: u32,
+    writer: Arc<Writer>,
+    troubles: Mutex<Troubles>,
+}
+
+#[derive(Default)]
+struct Troubles {
+    /// Stays until the process restarts, so that someone sees it.
+    loss: Option<String>,
+    flush: Option<String>,
+    roll: Option<String>,
+}
+
+impl Shared {
+    fn report(&self, change: impl FnOnce(&mut Troubles)) {
+        let troubles = &mut *lock(&self.troubles);
+        change(troubles);
+        let all: Vec<&str> =
+            [&troubles.flush, &troubles.roll, &troubles.loss].into_iter().flatten().map(|it| &it[..]).collect();
+        self.node.set_trouble((!all.is_empty()).then(|| all.join("; ")));
+    }
+}
+
+pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
+    let shard = node.settings().process.shard.context("a wdb needs a shard")?;
+    let is_used = Writer::new(Arc::new(Folder(folder.into()))).has_history()?;
+    let directory = tokio::select! {
+        locked = volume::lock(node, folder, "history", is_used) => locked?,
+        () = node.stopping() => return Ok(()),
+    };
+    let writer = Arc::new(Writer::new(Arc::new(Folder(directory.path().into()))));
+    let shared = Arc::new(Shared { node: node.clone(), shard, writer, troubles: Mutex::default() });
+    // Threads may still be writing when this returns, so only the end of the process lets go.
+    std::mem::forget(directory);
+    let roller = roll::start(shared.clone())?;
+    tokio::select! {
+        accepted = accept(node, async |_| anyhow::bail!("a wdb answers no requests; ask the gateway")) => accepted,
+        flushed = keep_flushing(&shared, &roller) => flushed,
+    }
+}
+
+async fn keep_flushing(shared: &Shared, roller: &std::thread::Thread) -> Result<()> {
+    loop {
+        match follow(shared, roller).await? {
+            error @ WdbError::LogChanged { .. } => shared.report(|troubles| troubles.loss = Some(error.to_string())),
+            error => {
+                shared.report(|troubles| {
+                    troubles.flush = Some(format!("cannot write down, and will try again: {error}"))
+                });
+                if !shared.node.is_ready() {
+                    shared.node.set_waiting_for(Some(format!("a volume that it can write to: {error}")));
+                }
+                tokio::time::sleep(RETRY_AFTER_FAILURE).await;
+            }
+        }
+    }
+}
+
+/// Goes on from the watermark until something fails.
+async fn follow(shared: &Shared, roller: &std::thread::Thread) -> Result<WdbError> {
+    let (node, writer, now) = (&shared.node, shared.writer.clone(), shared.node.clock.now());
+    let mut wdb = match spawn_blocking(move || Wdb::open(writer, now)).await? {
+        Ok(wdb) => wdb,
+        Err(error) => return Ok(error.into()),
+    };
+    let mut stream = Stream::resume(node.clone(), shared.shard, wdb.resume_from(), true);
+    loop {
+        let body = tokio::select! {
+            step = stream.steps.recv() => match step.context("the stream ended")? {
+                Ok(body) => Some(body),
+                Err(trouble) => {
+                    node.set_waiting_for(Some(trouble));
+                    continue;
+                }
+            },
+            () = tokio::time::sleep(TICK), if wdb.rows() > 0 => None,
+        };
+        let (has_event, date, flushes) = (body.is_some(), wdb.offset().map(|at| at.position.date), wdb.flushes());
+        let for_step = node.clone();
+        let outcome;
+        (outcome, wdb) = spawn_blocking(move || (step(&mut wdb, &for_step, body), wdb)).await?;
+        if let Err(error) = outcome {
+            return Ok(error);
+        }
+        let position = wdb.offset().map(|at| (at.position.date, at.position.messages));
+        node.set_progress(Progress { position, rows: Some(wdb.rows() as u64) });
+        if has_event {
+            // Queries do not wait for it to catch up, since the rdb has the rows too.
+            node.set_waiting_for(None);
+        }
+        if wdb.flushes() > flushes {
+            shared.report(|troubles| troubles.flush = None);
+        }
+        if position.map(|(date, _)| date) != date {
+            roller.unpark();
+        }
+    }
+}
+
+fn step(wdb: &mut Wdb, node: &Node, body: Option<Bytes>) -> Result<(), WdbError> {
+    let (settings, now) = (node.settings(), node.clock.now());
+    let rules = Rules { schema: &settings.schema, limits: &settings.writedown };
+    match body {
+        Some(body) => wdb.apply(&Event::read(&body).map_err(LoadError::from)?, rules, now),
+        None => Ok(wdb.tick(rules, now)?),
+    }
+}

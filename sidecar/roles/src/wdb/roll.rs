@@ -1,0 +1,93 @@
+//! The wdb's thread for end of day.
+
+use std::sync::Arc;
+use std::thread::Thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use tickstack_core::wdb::roll::{Policy, Roller, Step};
+use tickstack_core::wire::Request;
+use tickstack_kdb::file::Compression;
+use tickstack_spec::Role;
+use tickstack_store::archive::Layout;
+use tokio::runtime::Handle;
+use tracing::{info, warn};
+
+use super::Shared;
+use crate::shard_calls::ShardCalls;
+
+/// How often it looks for work, and tries a failed step again, unless a date closes.
+const PAUSE: Duration = Duration::from_secs(1);
+/// A merge that failed may have written a whole date before it did.
+const PAUSE_AFTER_FAILED_MERGE: Duration = Duration::from_secs(10);
+const NICENESS: i32 = 10;
+
+/// Unpark the thread when a date closes.
+pub fn start(shared: Arc<Shared>) -> Result<Thread> {
+    let (runtime, calls) = (Handle::current(), ShardCalls::new(&shared.node));
+    let work = move || {
+        // On Linux this lowers one thread's priority, for the processor and for the disk.
+        #[cfg(target_os = "linux")]
+        if let Err(error) = rustix::process::nice(NICENESS) {
+            warn!("end of day will run at normal priority: {error}");
+        }
+        let mut roller = Roller::default();
+        loop {
+            let pause = take_step(&shared, &mut roller, &runtime, &calls);
+            shared.node.set_activity(None);
+            pause.into_iter().for_each(std::thread::park_timeout);
+        }
+    };
+    // Without this thread no date would ever be merged, and a restart is safe at any step.
+    let guarded =
+        || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort());
+    Ok(std::thread::Builder::new().name("end of day".into()).spawn::<_, ()>(guarded)?.thread().clone())
+}
+
+/// Takes the first step that succeeds. If there is none, returns how long to pause.
+fn take_step(shared: &Shared, roller: &mut Roller, runtime: &Handle, calls: &ShardCalls) -> Option<Duration> {
+    let (node, settings) = (&shared.node, shared.node.settings());
+    // The flushing side reports a catalogue that cannot be read.
+    let Ok(Some(catalogue)) = shared.writer.catalogue() else { return Some(PAUSE) };
+    let policy = Policy {
+        layouts: settings.schema.layouts(),
+        compression: compression(settings.config.compression),
+        retention_days: settings.config.history_retention_days,
+        grace: settings.query_limits.time,
+    };
+    let (mut failure, mut pause) = (None, PAUSE);
+    for step in roller.steps(&catalogue, &policy, node.clock.now()) {
+        node.set_activity(Some(step.to_string()));
+        let ask_hdb =
+            |date| runtime.block_on(calls.call(Role::Hdb, shared.shard, &Request::Check(date).frame())).map(drop);
+        let merging = |layout: &Layout| node.set_activity(Some(format!("{step}, now of {}", layout.name)));
+        match step.take(&shared.writer, &policy, ask_hdb, merging) {
+            Ok(()) => {
+                if let Step::Confirm(date) = step {
+                    info!("end of day {date}: done");
+                }
+                shared.report(|troubles| troubles.roll = failure);
+                return None;
+            }
+            Err(error) => {
+                failure.get_or_insert(format!("{step} failed, and will be tried again: {error}"));
+                if let Step::Merge(_) | Step::Backfill(_) = step {
+                    pause = PAUSE_AFTER_FAILED_MERGE;
+                }
+            }
+        }
+    }
+    shared.report(|troubles| troubles.roll = failure);
+    Some(pause)
+}
+
+fn compression(setting: tickstack_spec::Compression) -> Compression {
+    use tickstack_spec::Compression as Setting;
+    match setting {
+        Setting::None => Compression::None,
+        Setting::Gzip => Compression::Gzip,
+        Setting::Lz4 => Compression::Lz4,
+        Setting::Snappy => Compression::Snappy,
+        Setting::Zstd => Compression::Zstd,
+    }
+}
