@@ -133,10 +133,12 @@ class Stack:
         return base64.b64decode(self.cluster.get("secret", f"{self.name}-admin")["data"]["password"]).decode()
 
     @contextmanager
-    def connect(self, service: str, user: str = "admin", password: str | None = None) -> Iterator[Connection]:
+    def connect(
+        self, service: str, user: str = "admin", password: str | None = None, port: int | None = None
+    ) -> Iterator[Connection]:
         password = self.admin_password() if password is None else password
         with (
-            self.cluster.forward(f"{self.name}-{service}", PORTS[service.split("-")[0]]) as port,
-            closing(Connection("127.0.0.1", port, user, password)) as connection,
+            self.cluster.forward(f"{self.name}-{service}", port or PORTS[service.split("-")[0]]) as local,
+            closing(Connection("127.0.0.1", local, user, password)) as connection,
         ):
             yield connection

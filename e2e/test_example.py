@@ -67,7 +67,7 @@ def test_the_stack_reports_itself(stack: Stack) -> None:
     conditions = {kind: stack.condition(kind)["status"] for kind in ("Available", "Ready", "Progressing", "Degraded")}
     assert conditions == {"Available": "True", "Ready": "True", "Progressing": "False", "Degraded": "False"}
     row = stack.cluster.kubectl("get", "tickstack", "equities", "--no-headers").split()
-    assert row[:5] == ["equities", "2", "7/7", "True", "Settled"]
+    assert row[:5] == ["equities", "2", "13/13", "True", "Settled"]
     with stack.cluster.forward("equities-gateway", 5012) as port:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert b"tickstack_" in direct.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read()

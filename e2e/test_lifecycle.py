@@ -1,14 +1,22 @@
 """One stack without credentials, changed while it holds rows. Each test adds rows, and expects all of them back."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiokdb import KObj, TypeEnum, kk, ks
 from aiokdb.extras import ktni, ktns
 
-from harness import Cluster, Stack, eventually, manifest
+from harness import Cluster, Stack, eventually, manifest, run
 from kdb_client import Columns, Connection, LoginRefusedError, columns
+
+# No flush and no roll comes unless a test asks for it.
+UNHURRIED = {
+    "writedown": {"interval": "1h"},
+    "endOfDay": {"time": f"{datetime.now(UTC) + timedelta(hours=12):%H:%M}"},
+}
 
 
 class Ticks:
@@ -17,6 +25,7 @@ class Ticks:
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
         self.sent: Columns = {"time": [], "sym": [], "n": []}
+        self.closed_rows = 0
 
     def publish(self, router: Connection) -> Columns:
         numbers = list(range(len(self.sent["n"]), len(self.sent["n"]) + 1000))
@@ -27,9 +36,21 @@ class Ticks:
         self.sent = {name: self.sent[name] + rows[name] for name in rows}
         return rows
 
+    def close_date(self, date: str) -> None:
+        with self.stack.cluster.forward(f"{self.stack.name}-router", 5010) as port:
+            router = f"127.0.0.1:{port}:admin:{self.stack.admin_password()}"
+            run(os.environ["TICKSTACK_BIN"], "end-of-day", "--to", router, date)
+        # A closed date reads in order of symbol, then of arrival.
+        start, self.closed_rows = self.closed_rows, len(self.sent["n"])
+        order = [*range(start), *sorted(range(start, self.closed_rows), key=lambda row: self.sent["sym"][row])]
+        self.sent = {name: [values[row] for row in order] for name, values in self.sent.items()}
+
     def publish_and_check(self) -> None:
         with self.stack.connect("router") as router:
             self.publish(router)
+        self.check()
+
+    def check(self) -> None:
         with self.stack.connect("gateway") as gateway:
             assert columns(gateway.call("select time, sym, n from tick")) == self.sent
 
@@ -38,7 +59,7 @@ class Ticks:
 def stack(cluster: Cluster) -> Iterator[Stack]:
     # As long as a name can be.
     stack = Stack(cluster, "lifecycle".ljust(37, "x"))
-    cluster.apply(manifest(stack.name))
+    cluster.apply(manifest(stack.name, **UNHURRIED))
     stack.wait_until_ready()
     yield stack
     stack.delete()
@@ -103,7 +124,8 @@ def test_scaling_up_adds_pods_and_keeps_the_rows(stack: Stack, ticks: Ticks) -> 
     stack.wait_until_ready()
     after = stack.containers()
     assert shards(stack) == added + 1
-    assert after.keys() - before.keys() == {f"{stack.name}-{role}-{added}-0" for role in ("tickerplant", "rdb")}
+    roles = ("tickerplant", "rdb", "wdb", "idb", "hdb")
+    assert after.keys() - before.keys() == {f"{stack.name}-{role}-{added}-0" for role in roles}
     assert before.items() <= after.items()
 
     ticks.publish_and_check()
@@ -131,8 +153,43 @@ def test_a_raise_that_never_came_up_can_be_taken_back(stack: Stack, ticks: Ticks
     stack.patch(shards=count, storage={"storageClassName": None})
     stack.wait_until_ready()
     assert stack.objects("statefulsets,services").keys() == before
-    stack.cluster.kubectl("delete", "pvc", f"{stack.name}-log-{count}")
+    stack.cluster.kubectl("delete", "pvc", f"{stack.name}-log-{count}", f"{stack.name}-data-{count}")
     ticks.publish_and_check()
+
+
+def test_answers_stay_the_same_through_a_flush_and_a_roll(stack: Stack, ticks: Ticks) -> None:
+    before, count = stack.containers(), len(ticks.sent["n"])
+    with stack.connect("gateway") as gateway:
+
+        def held() -> list[int]:
+            rows = "exec sum rows from .ts.processes where role=`"
+            return [gateway.call(rows + role).aJ() for role in ("rdb", "idb")]
+
+        eventually(lambda: held() == [count, 0], "the rdbs hold every row")
+        stack.patch(writedown={"interval": "1s"})
+        eventually(lambda: held() == [0, count], "the idbs hold every row")
+        ticks.publish_and_check()
+
+        closed = gateway.call("string .u.d").aS()
+        ticks.close_date(closed)
+        ticks.check()
+        ticks.publish_and_check()
+        assert gateway.call('" " sv string date').aS().split() == [closed, gateway.call("string .u.d").aS()]
+        assert gateway.call(f"count select from tick where date={closed}").aJ() == ticks.closed_rows
+
+    with stack.connect("gateway", port=5013) as today:
+        found = today.call("select from tick")
+        assert list(found.kS()) == ["time", "sym", "n"]
+        assert columns(found)["n"] == ticks.sent["n"][ticks.closed_rows :]
+    stack.wait_until_ready()
+    assert stack.containers() == before
+
+
+def test_rows_survive_deleting_a_wdb_and_its_hdb(stack: Stack, ticks: Ticks) -> None:
+    stack.delete_pods("wdb-0-0", "hdb-0-0")
+    ticks.publish_and_check()
+    stack.wait_until_ready()
+    ticks.check()
 
 
 def test_rows_survive_deleting_a_tickerplant_and_its_rdb(stack: Stack, ticks: Ticks) -> None:
@@ -159,9 +216,9 @@ def test_rows_flow_and_objects_are_mended_across_an_operator_outage(stack: Stack
 
 def test_replicas_come_and_go(stack: Stack, ticks: Ticks) -> None:
     before = stack.containers()
-    stack.patch(roles={role: {"replicas": 2} for role in ("router", "rdb", "gateway")})
+    stack.patch(roles={role: {"replicas": 2} for role in ("router", "rdb", "idb", "hdb", "gateway")})
     stack.wait_until_ready()
-    assert len(stack.containers()) == len(before) + 2 + shards(stack)
+    assert len(stack.containers()) == len(before) + 2 + 3 * shards(stack)
     ticks.publish_and_check()
     stack.patch(roles=None)
     stack.wait_until_ready()
@@ -172,11 +229,12 @@ def test_replicas_come_and_go(stack: Stack, ticks: Ticks) -> None:
 def test_a_deleted_stack_comes_back_with_its_rows_and_still_guards_them(stack: Stack, ticks: Ticks) -> None:
     count = shards(stack)
     stack.delete()
-    assert len(stack.objects("persistentvolumeclaims")) == count
+    assert len(stack.objects("persistentvolumeclaims")) == 2 * count
 
-    stack.cluster.apply(manifest(stack.name, {"name": "price", "type": "float"}, shards=count))
+    price = {"name": "price", "type": "float"}
+    stack.cluster.apply(manifest(stack.name, price, shards=count, **UNHURRIED))
     assert "tick.price is new" in stack.wait_for_fault("ChangeRefused")
-    stack.cluster.apply(manifest(stack.name, {"name": "price", "type": "float", "optional": True}, shards=count))
+    stack.cluster.apply(manifest(stack.name, {**price, "optional": True}, shards=count, **UNHURRIED))
     stack.wait_until_ready()
     ticks.publish_and_check()
 
@@ -190,4 +248,4 @@ def test_a_lost_volume_stops_its_shard_until_the_loss_is_accepted(stack: Stack, 
     stack.cluster.kubectl("delete", "configmap", f"{stack.name}-tickstack-config")
     stack.wait_until_ready()
     with stack.connect("gateway") as gateway:
-        assert 0 < gateway.call("count tick").aJ() < len(ticks.sent["n"])
+        assert ticks.closed_rows < gateway.call("count tick").aJ() < len(ticks.sent["n"])

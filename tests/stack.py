@@ -136,6 +136,7 @@ class Stack:
         self.up, self.file, self.data, self.host = up, file, data, host
         self.router_port: int = self.processes()["router-0"]["port"]
         self.gateway_port: int = self.processes()["gateway-0"]["port"]
+        self.today_port: int = self.processes()["gateway-0"]["todayPort"]
         self.router, self.gateway = f"{host}:{self.router_port}", f"{host}:{self.gateway_port}"
 
     def processes(self) -> dict[str, Any]:

@@ -32,11 +32,13 @@ def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, th
     eventually(lambda: int(succeeds(*advice["query"], "count trade")) > 10_000)
     assert len(succeeds(*advice["subscribe"], "--rows", 1).splitlines()) == 3
     assert "tickerplant-1" in succeeds(*advice["status"])
+    succeeds(*advice["end-of-day"])
+    assert int(succeeds(*advice["query"], "count select from trade where date<.u.d")) > 10_000
 
     roles = psutil.Process(demo.process.pid).children()
     demo.process.send_signal(signal.SIGINT)
     assert demo.wait() == 0
-    assert len(roles) == 7 and not any(role.is_running() for role in roles)
+    assert len(roles) == 13 and not any(role.is_running() for role in roles)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -29,6 +29,11 @@ def is_gone(process):
         return True
 
 
+def page(process, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return direct.open(f"http://{HOST}:{process['httpPort']}/{path}").read().decode()
+
+
 def up_fails(tmp_path, text, *options, data=None):
     (tmp_path / "stack.yaml").write_text(text)
     return fails("up", "-f", tmp_path / "stack.yaml", "--data", data or tmp_path / "data", *options)
@@ -45,24 +50,36 @@ def test_every_role_runs_on_loopback_at_the_promised_ports(launch, three_ports):
         "tickerplant-1": ("tickerplant", 1),
         "rdb-0-0": ("rdb", 0),
         "rdb-1-0": ("rdb", 1),
+        "wdb-0": ("wdb", 0),
+        "wdb-1": ("wdb", 1),
+        "idb-0-0": ("idb", 0),
+        "idb-1-0": ("idb", 1),
+        "hdb-0-0": ("hdb", 0),
+        "hdb-1-0": ("hdb", 1),
         "gateway-0": ("gateway", None),
         "discovery": ("discovery", None),
     }
-    public = [stack.router_port, stack.gateway_port, processes["gateway-0"]["httpPort"]]
-    assert public == [three_ports, three_ports + 1, three_ports + 2]
+    public = [stack.router_port, stack.gateway_port, processes["gateway-0"]["httpPort"], stack.today_port]
+    assert public == list(range(three_ports, three_ports + 4))
     assert stack.up.stdout.startswith("ready") and stack.router in stack.up.stdout
     for process in processes.values():
         sockets = psutil.Process(process["pid"]).net_connections()
         listening = {tuple(found.laddr) for found in sockets if found.status == psutil.CONN_LISTEN}
-        assert listening == {(HOST, process["port"]), (HOST, process["httpPort"])}
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert direct.open(f"http://{HOST}:{process['httpPort']}/readyz").status == 200
+        assert listening == {(HOST, process[port]) for port in ("port", "httpPort", "todayPort") if process[port]}
+        assert page(process, "readyz") == "ready\n"
     assert stat.S_IMODE((stack.data / "secrets.json").stat().st_mode) == 0o600
     assert "hush" not in stack.up.stderr + (stack.data / "config.json").read_text()
 
 
+def test_both_of_a_gateways_ports_count_in_its_connections(stack):
+    gateway = stack.processes()["gateway-0"]
+    with socket.create_connection((HOST, stack.gateway_port)), socket.create_connection((HOST, stack.today_port)):
+        eventually(lambda: "tickstack_connections 2\n" in page(gateway, "metrics"))
+    eventually(lambda: "tickstack_connections 0\n" in page(gateway, "metrics"))
+
+
 def test_commands_find_a_stack_on_the_default_ports(launch):
-    for port in range(5010, 5013):
+    for port in range(5010, 5014):
         try:
             socket.create_server((HOST, port)).close()
         except OSError:
@@ -228,6 +245,7 @@ def test_the_data_folder_cannot_be_a_file(tmp_path):
         (["rdb"], "--shard N"),
         (["router", "--shard", 0], "leave out --shard"),
         (["tickerplant", "--shard", 0], "--data DIR"),
+        (["hdb", "--shard", 0], "--data DIR"),
         (["router"], "absent.json"),
     ],
 )
@@ -237,7 +255,7 @@ def test_role_says_what_it_lacks(tmp_path, words, reason):
 
 def test_check_accepts_the_example():
     summary = succeeds("check", "-f", ROOT / "examples/equities.yaml")
-    assert summary == "equities is valid: 2 tables, 2 shards, 7 processes\n"
+    assert summary == "equities is valid: 2 tables, 2 shards, 13 processes\n"
 
 
 def test_check_gives_each_problem_its_path():
@@ -253,6 +271,23 @@ def test_check_warns_without_failing():
 
 def test_check_names_a_file_that_it_cannot_read(tmp_path):
     assert f"cannot read {tmp_path}/absent.yaml" in fails("check", "-f", tmp_path / "absent.yaml")
+
+
+def test_a_lost_data_folder_is_refused_unless_the_stack_never_had_a_wdb(launch, stack):
+    stack.publish("trade", TWO_TRADES)
+    stack.up.stop()
+    for entry in (stack.data / "shard-1").iterdir():
+        if entry.name != "log":
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    again = launch.command("up", "-f", stack.file, "--data", stack.data, "--port", 0)
+    again.wait_for("wdb-1 ended (exit status: 1)", times=2)
+    again.stop()
+    assert "ready" not in again.stdout
+
+    config = json.loads((stack.data / "config.json").read_text())
+    config["processes"] = [one for one in config["processes"] if one["role"] not in ("wdb", "idb", "hdb")]
+    (stack.data / "config.json").write_text(json.dumps(config))
+    assert launch.stack(data=stack.data).query("exec sym from trade") == ["AAPL", "XOM"]
 
 
 def test_a_lost_log_folder_is_not_passed_over(launch):

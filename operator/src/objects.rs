@@ -333,7 +333,11 @@ mod tests {
             "storage": {"compression": "lz4", "logRetentionDays": 0, "historyRetentionDays": 30},
         }));
         assert!(before.iter().all(|object| after.contains(object)));
-        assert_eq!(after.len() - before.len(), 2 * 5, "a claim, two Services and two StatefulSets for each new shard");
+        assert_eq!(
+            after.len() - before.len(),
+            2 * 12,
+            "two claims, five Services and five StatefulSets for each shard"
+        );
     }
 
     #[test]
@@ -350,6 +354,25 @@ mod tests {
         claims.get_mut("s-log-0").unwrap().spec = Some(Default::default());
         let objects = Objects::new(&stack, &stack.spec.read().unwrap(), &claims).workloads("image");
         assert_eq!(objects[0]["spec"]["storageClassName"], "new");
+    }
+
+    fn named<'a>(objects: &'a [Value], name: &str) -> &'a Value {
+        &objects.iter().find(|object| object["metadata"]["name"] == name).unwrap()["spec"]
+    }
+
+    #[test]
+    fn a_claim_keeps_its_access_mode_and_its_pods_follow_that() {
+        let stack = stack(json!({"shards": 2, "storage": {"accessMode": "ReadWriteMany"}}));
+        let mut claims = claim("s-data-0", "any");
+        claims.get_mut("s-data-0").unwrap().spec.as_mut().unwrap().access_modes = Some(vec!["ReadWriteOnce".into()]);
+        let objects = Objects::new(&stack, &stack.spec.read().unwrap(), &claims).workloads("image");
+        let modes = ["s-data-0", "s-data-1", "s-log-1"].map(|name| named(&objects, name)["accessModes"][0].clone());
+        assert_eq!(modes, ["ReadWriteOnce", "ReadWriteMany", "ReadWriteOnce"]);
+        for role in ["wdb", "idb", "hdb"] {
+            let is_tied =
+                |shard| named(&objects, &format!("s-{role}-{shard}"))["template"]["spec"]["affinity"].is_object();
+            assert_eq!([0, 1].map(is_tied), [true, false]);
+        }
     }
 
     #[test]

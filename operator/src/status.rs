@@ -252,8 +252,10 @@ mod tests {
     }
 
     #[test]
-    fn available_needs_one_of_each_part_but_not_discovery() {
+    fn available_needs_one_of_each_part_but_not_discovery_or_the_wdb() {
         assert_eq!(after(silence("discovery")).0, "Available Progressing");
+        assert_eq!(after(silence("wdb-0")).0, "Available Progressing");
+        assert_eq!(after(silence("hdb-0-0")).0, "Progressing");
         assert_eq!(after(silence("rdb-0-1")).0, "Available Progressing");
         assert_eq!(after(silence("tickerplant-0")), ("Progressing".into(), "tickerplant-0 is not answering".into()));
     }

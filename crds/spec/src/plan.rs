@@ -37,7 +37,7 @@ pub struct Address {
 /// Every process of the stack, ordered by role, shard and replica.
 pub fn slots(spec: &Spec) -> Vec<Slot> {
     let mut slots = Vec::new();
-    for role in Role::ALL.into_iter().filter(|role| !role.uses_shard_folder()) {
+    for role in Role::ALL {
         let shards = if role.is_sharded() { (0..spec.shards).map(Some).collect() } else { vec![None] };
         for shard in shards {
             slots.extend((0..spec.roles[role].replicas).map(|replica| Slot { role, shard, replica }));
@@ -164,6 +164,8 @@ pub fn next_step(
         strategy: spec.sharding.strategy,
         pins: spec.sharding.pins.clone(),
     };
+    // Without a wdb, no shard has had a data folder to lose: the first wdb builds it from the logs.
+    let has_wdb = |config: &StackConfig| config.processes.iter().any(|process| process.role == Role::Wdb);
     let mut next = Box::new(StackConfig {
         revision: previous.map_or(1, |previous| previous.revision),
         stack: site.stack,
@@ -171,7 +173,7 @@ pub fn next_step(
         rollout: previous
             .map_or_else(Rollout::default, |previous| previous.rollout.after_edit(&previous.tables, &spec.tables)),
         shards: previous.map_or(spec.shards, |previous| previous.shards),
-        established: previous.is_some_and(|previous| previous.established),
+        established: previous.is_some_and(|previous| previous.established && has_wdb(previous)),
         shard_map: previous.map_or_else(|| map_at(1), |previous| previous.shard_map.clone()),
         durability: spec.durability,
         timestamps: spec.timestamps,

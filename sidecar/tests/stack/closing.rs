@@ -141,7 +141,6 @@ fn a_log_is_kept_until_its_own_shards_hdb_can_read_its_date() {
 }
 
 #[test]
-#[ignore = "needs the hdb"]
 fn the_command_returns_once_the_history_holds_the_date_and_its_rows_outlive_the_log() {
     let mut stack = Stack::start(&format!("{MANIFEST}  storage: {{logRetentionDays: 1}}\n"));
     publish(&mut stack.router(), "trade", "(`Z`A;1 1f;1 2)");

@@ -19,7 +19,6 @@ fn expect_push(subscriber: &mut Client, table: &str, rows: &str) {
 }
 
 #[test]
-#[ignore = "needs every role to follow the schema"]
 fn a_subscription_keeps_the_tables_and_columns_that_it_was_given() {
     let stack = Stack::start(MANIFEST);
     let subscribe = |name| {

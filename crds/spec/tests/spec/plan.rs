@@ -48,7 +48,8 @@ fn processes_are_named_and_take_their_roles_attributes() {
     let processes = site(&spec(lines)).processes;
     assert_eq!(
         processes.iter().map(|process| &*process.name).collect::<Vec<_>>().join(" "),
-        "router-0 tickerplant-0 tickerplant-1 rdb-0-0 rdb-0-1 rdb-1-0 rdb-1-1 gateway-0 discovery"
+        "router-0 tickerplant-0 tickerplant-1 rdb-0-0 rdb-0-1 rdb-1-0 rdb-1-1 \
+         wdb-0 wdb-1 idb-0-0 idb-1-0 hdb-0-0 hdb-1-0 gateway-0 discovery"
     );
     let values = |index: usize| processes[index].attributes.values().map(|values| values.join("+")).collect::<Vec<_>>();
     assert_eq!([values(0), values(3)], [["x", "x"], ["x", "y+z"]]);
@@ -81,7 +82,7 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
     };
     assert_eq!(held_up_by(|reports| drop(reports.remove(3))), "tickerplant-2 is not answering");
     assert_eq!(held_up_by(|reports| reports[6].waiting_for = Some("its log".into())), "rdb-2-0 is waiting for its log");
-    assert_eq!(held_up_by(|reports| reports[7].config_revision = 1), "gateway-0 has yet to read the new settings");
+    assert_eq!(held_up_by(|reports| reports[16].config_revision = 1), "gateway-0 has yet to read the new settings");
     assert_eq!(held_up_by(|reports| reports[0].secrets_revision = 0), "router-0 has yet to read the new passwords");
 
     let read = publish("shards: 3", Some(&announced));
@@ -90,6 +91,16 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
     let switched = publish("shards: 3", Some(&read));
     assert_eq!(shape(&switched), (5, 3, 3, 2));
     assert_eq!(step("shards: 3", Some(&switched), &reports(&switched)), Step::Settled);
+}
+
+#[test]
+fn a_stack_that_had_no_wdb_is_not_expected_to_have_data_folders() {
+    let mut older = settled("");
+    assert!(older.established);
+    older.processes.retain(|process| !process.role.uses_shard_folder());
+    let upgraded = publish("", Some(&older));
+    assert!(!upgraded.established);
+    assert!(publish("", Some(&upgraded)).established);
 }
 
 #[test]
