@@ -28,7 +28,7 @@ impl Checker {
     /// Checks the answer to a query that began after `acknowledged` acknowledgements, and returns its ids in order.
     pub fn check(&self, shards: &[Snapshot], acknowledged: usize) -> Result<Vec<i64>, Violation> {
         let mut rows: BTreeMap<i64, (Date, i64)> = BTreeMap::new();
-        for part in shards.iter().flatten().flatten() {
+        for part in shards.iter().flat_map(|shard| &shard.parts) {
             for (id, &arrival) in intact_ids(&part.rows).ok_or(Violation::Altered)?.into_iter().zip(&*part.arrivals) {
                 if rows.insert(id, (part.date, arrival)).is_some() {
                     return Err(Violation::Repeated(id));

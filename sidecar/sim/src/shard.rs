@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tickstack_core::router::{Now, Router};
 use tickstack_core::tickerplant::{Cursor, Link, Tickerplant, TickerplantError};
 use tickstack_core::wire::{End, Event, Receipt, Write};
-use tickstack_core::{Rdb, Schema};
+use tickstack_core::{Cut, Offset, Rdb, RdbError, Schema};
 use tickstack_kdb::ipc::{HEADER_BYTES, Header};
 use tickstack_spec::Durability;
 use tickstack_store::{StoreError, SyncJob};
@@ -17,7 +17,9 @@ use crate::disk::PretendDisk;
 
 pub struct Shard {
     pub disk: PretendDisk,
-    pub rdb: Rdb,
+    schema: Arc<Schema>,
+    /// `None` until it has been told where the logs begin.
+    pub rdb: Option<Rdb>,
     /// `None` while the tickerplant is down.
     pub up: Option<Running>,
 }
@@ -42,7 +44,7 @@ pub struct Socket {
 
 impl Shard {
     pub fn new(schema: Arc<Schema>, disk: PretendDisk) -> Shard {
-        Shard { disk, rdb: Rdb::new(schema), up: None }
+        Shard { disk, schema, rdb: None, up: None }
     }
 
     pub fn end(&self) -> Option<End> {
@@ -126,7 +128,10 @@ impl Shard {
     pub fn follow(&mut self) -> Result<bool, Violation> {
         let Some(up) = &mut self.up else { return Ok(false) };
         let Some((cursor, bytes)) = &mut up.follower else {
-            let ((cursor, start), mut bytes) = (up.core.follow(self.rdb.offset(), None)?, Vec::new());
+            let from = self.rdb.as_ref().map(|rdb| rdb.offset().unwrap_or(rdb.cut().offset));
+            let ((cursor, start), mut bytes) = (up.core.resume(from)?, Vec::new());
+            let offset = Offset { position: cursor.position(), ..up.core.end().offset };
+            self.rdb.get_or_insert_with(|| Rdb::new(self.schema.clone(), Cut { serial: 0, offset, history: None }));
             start.put_frame(&mut bytes);
             up.follower = Some((cursor, bytes));
             return Ok(false);
@@ -134,8 +139,11 @@ impl Shard {
         let body = take_frame(bytes);
         cursor.put_event(bytes, up.core.end().offset.position)?;
         let Some(event) = body.as_deref().map(Event::read).transpose()? else { return Ok(false) };
-        self.rdb.apply(&event)?;
-        Ok(matches!(event, Event::Start { afresh: true, .. }))
+        match self.rdb.as_mut().expect("it has a stream").apply(&event) {
+            Err(RdbError::Astray) => up.follower = None,
+            applied => applied?,
+        }
+        Ok(up.follower.is_none())
     }
 }
 

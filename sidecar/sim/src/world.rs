@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tickstack_core::router::{Now, Router};
-use tickstack_core::{Offset, Rdb, Schema, Snapshot, Wait};
+use tickstack_core::{ALL_DATES, Offset, Schema, Scope, Snapshot, Wait};
 use tickstack_kdb::ipc::decode;
 use tickstack_kdb::log::LogReader;
 use tickstack_kdb::{Atom, Date, Value};
@@ -205,7 +205,7 @@ impl World {
             }
             13 | 14 => {
                 if self.rng.bool() {
-                    shard.rdb = Rdb::new(self.schema.clone());
+                    shard.rdb = None;
                 }
                 shard.up.iter_mut().for_each(|up| up.follower = None);
             }
@@ -231,8 +231,12 @@ impl World {
         self.shards.iter().map(|shard| Some(shard.end()?.offset)).collect()
     }
 
-    fn snapshots(&self, ends: &[Offset]) -> Result<Vec<Snapshot>, Wait> {
-        self.shards.iter().zip(ends).map(|(shard, &end)| shard.rdb.snapshot(end)).collect()
+    fn snapshots(&mut self, ends: &[Offset]) -> Result<Vec<Snapshot>, Wait> {
+        let snapshot = |(shard, &end): (&mut Shard, _)| {
+            let rdb = shard.rdb.as_mut().ok_or(Wait::Behind)?;
+            rdb.snapshot(&Scope { end, cut: rdb.cut(), dates: ALL_DATES })
+        };
+        self.shards.iter_mut().zip(ends).map(snapshot).collect()
     }
 
     /// As a gateway does: fixes the offsets first, and reads the rows some time later.
@@ -244,13 +248,13 @@ impl World {
         match self.snapshots(&ends) {
             Ok(snapshots) => self.summary.queries += self.checker.check(&snapshots, acknowledged).map(|_| 1)?,
             Err(Wait::Behind) => self.query = Some((ends, acknowledged)),
-            Err(Wait::Gone) => {}
+            Err(Wait::Gone | Wait::Moved) => {}
         }
         Ok(())
     }
 
     /// Every stored id, once each client has been acknowledged and the rdbs have caught up.
-    fn settled(&self) -> Result<Option<Vec<i64>>, Violation> {
+    fn settled(&mut self) -> Result<Option<Vec<i64>>, Violation> {
         let ends = self.clients.iter().all(Client::is_done).then(|| self.ends()).flatten();
         let snapshots = ends.and_then(|ends| self.snapshots(&ends).ok());
         snapshots.map(|snapshots| self.checker.check(&snapshots, self.checker.acknowledged.len())).transpose()
