@@ -26,7 +26,7 @@ pub(crate) struct Plan {
     pub sent: Vec<Value>,
     /// What remains, on the rows that meet those.
     pub rest: Query,
-    /// Whether the rest reads `i`, and so needs every row.
+    /// Whether the rest reads `i`, and so needs every row of its dates.
     needs_numbers: bool,
 }
 
@@ -49,7 +49,13 @@ impl Plan {
         let needs_numbers = query.trees()?.iter().any(uses_row_numbers);
         let (judge, names) = (Judge::new(schema)?, schema.names().to_vec());
         let mut plan = Plan { judge, names, sent: Vec::new(), rest: query.clone(), needs_numbers };
-        while let Some(constraint) = plan.rest.constraints.first_mut().filter(|_| !needs_numbers) {
+        while let Some(constraint) = plan.rest.constraints.first_mut() {
+            // As on an hdb, `i` does not count the dates that are ruled out first.
+            if needs_numbers
+                && (uses_row_numbers(constraint) || plan.judge.columns_in([&*constraint]) != [Symbol::new("date")])
+            {
+                break;
+            }
             let Some(resolved) = plan.judge.resolve(evaluator, constraint, true)? else { break };
             // Its constant parts must not be evaluated a second time.
             *constraint = resolved.clone();

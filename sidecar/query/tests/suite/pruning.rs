@@ -127,8 +127,11 @@ const WRITTEN_DOWN: Shape = Shape { segments: 10, ..ORDERLY };
 fn on_disk_only_the_dates_symbols_and_segments_that_matter_are_read() {
     let query = "select price from trade where date=2024.01.02,sym=`GE";
     assert_eq!(explained(WRITTEN_DOWN, query, "first rowsRead"), count(query));
-    for query in ["select from trade where date=2024.01.04,time within 09:40 09:50", "-5#trade"] {
-        assert_eq!(explained(WRITTEN_DOWN, query, "first rowsRead within 5 1500"), "1b", "{query}");
+    for query in [
+        "select from trade where date=2024.01.04,time within 09:40 09:50",
+        "select[-5] from trade where date=2024.01.04",
+    ] {
+        assert_eq!(explained(WRITTEN_DOWN, query, "first rowsRead within 5 700"), "1b", "{query}");
     }
 }
 
@@ -138,4 +141,11 @@ fn work_on_each_symbol_stays_on_its_shard_when_its_rows_are_in_several_tiers() {
         assert_eq!(explained(WRITTEN_DOWN, query, "work"), ",`persym");
         assert_eq!(answer(WRITTEN_DOWN, query), answer(ORDERLY, query));
     }
+}
+
+#[test]
+fn row_numbers_start_at_the_first_date_that_the_leading_constraints_choose() {
+    let query = "select from trade where date=2024.01.03,i<10";
+    assert_eq!(answer(WRITTEN_DOWN, query), answer(WRITTEN_DOWN, "select[10] from trade where date=2024.01.03"));
+    assert_eq!(explained(WRITTEN_DOWN, query, "first gathered"), (ROWS / 3).to_string());
 }

@@ -12,7 +12,7 @@ use tickstack_q::{NoHost, Result, display};
 
 use crate::market::{Market, Shape};
 use crate::queries;
-use crate::stack::{Stack, run, session_with, whole};
+use crate::stack::{Dated, Stack, run, session_with, whole};
 use crate::tiers::tiers;
 
 const QUERIES_PER_MARKET: usize = 60;
@@ -76,7 +76,10 @@ fn a_distributed_answer_equals_the_single_table_one() {
             }
             let stack = Stack::new(&market, &shards);
             assert_eq!(stack.steps().rows(), 0);
-            let (expected, found) = (run(&single, &NoHost, &query), run(&prelude, &stack, &query));
+            let reads_i =
+                query.replace("count i", "").split(|part: char| !part.is_alphanumeric()).any(|word| word == "i");
+            let expected = if reads_i { run(&prelude, &Dated(&market), &query) } else { run(&single, &NoHost, &query) };
+            let found = run(&prelude, &stack, &query);
             if !agree(&expected, &found) {
                 let (expected, found, shape) = (shown(&expected), shown(&found), market.shape);
                 failures.push(format!("SEED={seed} {shape:?}\n{query}\n one: {expected:.400}\n all: {found:.400}\n"));

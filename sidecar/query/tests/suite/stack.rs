@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Function, Lambda, Symbol, Table, Value};
-use tickstack_q::sql::Matched;
+use tickstack_q::sql::{Matched, names_in};
 use tickstack_q::{Budget, Cancel, Error, Evaluator, Host, Limits, NoHost, Query, Result, Session};
 use tickstack_query::{EXPLAIN, Question, Reach, Shard, Shards, Steps, Stored};
 
@@ -28,6 +28,32 @@ pub fn whole(market: &Market, session: &Session) -> Session {
     let mut session = session.clone();
     market.tables.iter().for_each(|table| session.set(table.name.as_bytes(), table.whole(market.open).into()));
     session
+}
+
+/// The same tables, for a query that reads `i`, which counts only the dates that its leading constraints choose.
+pub struct Dated<'a>(pub &'a Market);
+
+impl Host for Dated<'_> {
+    fn schema(&self, name: &[u8]) -> Option<Result<Table>> {
+        self.table(name).ok().map(|table| Ok(table.slice(0..0)))
+    }
+
+    fn table(&self, name: &[u8]) -> Result<Table> {
+        let table = self.0.tables.iter().find(|table| table.name.as_bytes() == name);
+        Ok(table.ok_or_else(|| Error::unknown(name))?.whole(self.0.open))
+    }
+
+    fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value> {
+        let is_on_date = |constraint: &&Value| {
+            let mut names = Vec::new();
+            names_in(constraint, &mut |name| names.push(name == b"date"));
+            !names.is_empty() && !names.contains(&false)
+        };
+        let (dates, rest) = query.constraints.split_at(query.constraints.iter().take_while(is_on_date).count());
+        let rows =
+            evaluator.select(&self.table(name)?.into(), &Query { constraints: dates.into(), ..Query::default() })?;
+        evaluator.select(&rows, &Query { constraints: rest.into(), ..query.clone() })
+    }
 }
 
 pub fn session_with(script: &str) -> Session {
