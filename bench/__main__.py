@@ -11,11 +11,16 @@ from pathlib import Path
 
 import psutil
 
-from bench import idle, ingest, queries
+from bench import idle, ingest, queries, writedown
 from bench.common import BenchError, Settings
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES: dict[str, Callable[[Settings], None]] = {"ingest": ingest.run, "idle": idle.run, "queries": queries.run}
+SUITES: dict[str, Callable[[Settings], None]] = {
+    "ingest": ingest.run,
+    "idle": idle.run,
+    "writedown": writedown.run,
+    "queries": queries.run,
+}
 
 
 def main() -> None:
@@ -23,7 +28,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", default=list(SUITES), help=", ".join(SUITES))
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
     parser.add_argument("--seconds", type=float, default=2, help="how long a run feeds for")
-    parser.add_argument("--quotes", type=int, default=20_000_000, help="in the day that is queried")
+    parser.add_argument("--quotes", type=int, default=20_000_000, help="in the day that is written down and queried")
     parser.add_argument("--dir", type=Path, default=ROOT / "target", help="a folder on the disk to be measured")
     args = parser.parse_args()
     if unknown := [name for name in args.suites if name not in SUITES]:

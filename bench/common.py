@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,14 @@ def pump(connection: socket.socket, block: bytes, seconds: float) -> int:
         connection.sendall(block)
         sent += 1
     return sent
+
+
+def wait_until(what: str, is_done: Callable[[], bool]) -> None:
+    deadline = time.perf_counter() + TIMEOUT_SECONDS
+    while not is_done():
+        if time.perf_counter() > deadline:
+            raise BenchError(f"gave up waiting for {what}")
+        time.sleep(0.005)
 
 
 def expect(what: str, found: object, expected: object) -> None:

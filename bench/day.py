@@ -13,7 +13,8 @@ MINUTE = 60 * 10**9
 OPEN, CLOSE = 570 * MINUTE, 960 * MINUTE
 # 2024.01.02, in kdb+'s nanoseconds. Times in a `Day` count from here.
 MIDNIGHT = 8767 * 1440 * MINUTE
-ROWS_PER_MESSAGE = 50_000
+# Each table sends a message for every so much of the day.
+MESSAGE_SPAN = MINUTE // 10
 
 TYPES = {"timestamp": 12, "symbol": 11, "float": 9, "long": 7, "char": 10}
 TABLES = {
@@ -28,6 +29,10 @@ TABLES = {
         "ex": "char",
     },
 }
+MANIFEST_TABLES = [
+    {"name": name, "columns": [{"name": column, "type": kind} for column, kind in columns.items()]}
+    for name, columns in TABLES.items()
+]
 
 
 @dataclass(frozen=True)
@@ -69,9 +74,14 @@ def simulate(quotes: int) -> Day:
 
 
 def as_updates(day: Day) -> Iterator[bytes]:
-    """Async `.u.upd` frames."""
-    for name, table in day.tables.items():
-        for rows in table.iter_slices(ROWS_PER_MESSAGE):
+    """Async `.u.upd` frames, in order of time."""
+    bounds = pl.Series(range(OPEN, CLOSE + 2 * MESSAGE_SPAN, MESSAGE_SPAN))
+    starts = {name: table["time"].search_sorted(bounds).to_list() for name, table in day.tables.items()}
+    for span in range(len(bounds) - 1):
+        for name, table in day.tables.items():
+            rows = table[starts[name][span] : starts[name][span + 1]]
+            if rows.is_empty():
+                continue
             parts = [b"\0\0\3\0\0\0\xf5.u.upd\0\xf5" + name.encode() + b"\0", struct.pack("<bbi", 0, 0, rows.width)]
             for column, kind in TABLES[name].items():
                 parts.append(struct.pack("<bbi", TYPES[kind], 0, rows.height))

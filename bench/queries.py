@@ -55,14 +55,15 @@ class Gateway:
 def run(settings: Settings) -> None:
     print("queries: simulating a day", file=sys.stderr)
     market = day.simulate(settings.quotes)
-    tables = [
-        {"name": name, "columns": [{"name": column, "type": kind} for column, kind in columns.items()]}
-        for name, columns in day.TABLES.items()
-    ]
-    with stack.running(settings, tables) as fresh, fresh.connect("router") as feed, fresh.connect("gateway") as link:
+    with (
+        stack.running(settings, day.MANIFEST_TABLES) as fresh,
+        fresh.connect("router") as feed,
+        fresh.connect("gateway") as link,
+    ):
         for frame in day.as_updates(market):
             feed.sendall(frame)
         stack.ask(feed, "")
+        fresh.wait_for_write_down()
         expect("count quote", stack.ask(link, "count quote").aJ(), settings.quotes)
         frames = [laid_out(market, layout) for layout in LAYOUTS]
         databases = [database(market, layout) for layout in frames]

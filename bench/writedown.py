@@ -1,0 +1,133 @@
+"""What write-down costs: memory as the day grows, and the merge beside a plain copy."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+
+from bench import day, stack
+from bench.common import Settings, expect, print_table, verdict, wait_until
+
+GROWTH = 10
+MAX_HEAP_GROWTH = 1.5
+MAX_MERGE_TO_COPY = 3
+# An rdb also holds what arrives during a flush, so both days must come at one pace.
+ROWS_PER_SECOND = 1_000_000
+SAMPLE_SECONDS = 0.002
+# Both days last as long. By size their segments are alike; by time the larger day's are ten times as large.
+BY_SIZE = {"maxBytes": "8Mi", "interval": "24h"}
+POLICIES: dict[str, Mapping[str, str]] = {"every 8 MiB": BY_SIZE, "every 5 minutes (default)": {}}
+
+
+class Run(NamedTuple):
+    heaps: dict[str, int]
+    """For each role, the most that any shard's process held."""
+    segments: int
+    merged_bytes: int
+    merge: float
+    copy: float
+
+
+def run(settings: Settings) -> None:
+    runs: dict[str, list[Run]] = {name: [] for name in POLICIES}
+    for quotes in (settings.quotes // GROWTH, settings.quotes):
+        market = day.simulate(quotes)
+        frames = list(day.as_updates(market))
+        for name, policy in POLICIES.items():
+            print(f"writedown: {quotes:,} quotes, flushing {name}", file=sys.stderr)
+            runs[name].append(through_a_day(settings, market, frames, policy))
+
+    heaps, merges = [], []
+    for name, (small, large) in runs.items():
+        for role in small.heaps:
+            growth = large.heaps[role] / small.heaps[role]
+            target = f"under {MAX_HEAP_GROWTH}x: {verdict(growth < MAX_HEAP_GROWTH)}"
+            sizes = [f"{each.heaps[role] / 1e6:.1f}" for each in (small, large)]
+            heaps.append([name, role, *sizes, f"{growth:.2f}x", target])
+        ratio = large.merge / large.copy
+        figures = [str(large.segments), f"{large.merged_bytes / 1e6:,.0f}", f"{large.merge:.2f}", f"{large.copy:.2f}"]
+        merges.append([name, *figures, f"{ratio:.2f}x", f"{MAX_MERGE_TO_COPY}x: {verdict(ratio <= MAX_MERGE_TO_COPY)}"])
+    days = [f"{quotes:,} quotes" for quotes in (settings.quotes // GROWTH, settings.quotes)]
+    print_table("Peak heap through a day and its merge, in MB", ["Flush", "Role", *days, "Growth", "Target"], heaps)
+    header = ["Flush", "Segments", "MB", "Merge", "Copy and sync", "Ratio", "Target"]
+    print_table("End of the larger day, in seconds", header, merges)
+
+
+def through_a_day(settings: Settings, market: day.Day, frames: list[bytes], policy: Mapping[str, str]) -> Run:
+    seconds_per_frame = sum(table.height for table in market.tables.values()) / ROWS_PER_SECOND / len(frames)
+    with (
+        stack.running(settings, day.MANIFEST_TABLES, writedown=policy) as fresh,
+        fresh.connect("router") as feed,
+        fresh.connect("gateway") as gateway,
+    ):
+        with peak_heaps(fresh, ["rdb", "wdb"]) as heaps:
+            start = time.perf_counter()
+            for number, frame in enumerate(frames):
+                time.sleep(max(0, start + number * seconds_per_frame - time.perf_counter()))
+                feed.sendall(frame)
+            stack.ask(feed, "")
+            fresh.wait_for_write_down()
+
+            date = stack.ask(feed, "string .u.d").aS()
+            partitions = [shard / "hdb" / date for shard in sorted(fresh.folder.glob("shard-*"))]
+            start = time.perf_counter()
+            stack.ask(feed, f".ts.close[{date}]")
+            wait_until("the merge", lambda: all(partition.exists() for partition in partitions))
+            merge = time.perf_counter() - start
+        wait_until("the hdb", lambda: stack.ask(feed, f"count .ts.pending[{date}]").aJ() == 0)
+        volume = stack.ask(gateway, f"exec sum bsize from quote where date={date}").aJ()
+        expect("the sum of bsize after the merge", volume, market.tables["quote"]["bsize"].sum())
+
+        segments = len(list(fresh.folder.glob(f"shard-*/segments/{date}/*")))
+        size = sum(file.stat().st_size for folder in partitions for file in folder.rglob("*") if file.is_file())
+        copy = median(time_to_copy(partitions, fresh.folder / "copy") for _ in range(settings.repeats))
+        return Run(heaps, segments, size, merge, copy)
+
+
+@contextmanager
+def peak_heaps(running: stack.Stack, roles: list[str]) -> Iterator[dict[str, int]]:
+    """Resident memory that no file backs, so mapped columns do not count."""
+    watched = [(each["role"], psutil.Process(each["pid"])) for each in running.processes if each["role"] in roles]
+    peaks, done = dict.fromkeys(roles, 0), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(SAMPLE_SECONDS):
+            for role, process in watched:
+                memory = process.memory_info()
+                peaks[role] = max(peaks[role], memory.rss - memory.shared)
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        try:
+            yield peaks
+        finally:
+            done.set()
+        watching.result()
+
+
+def time_to_copy(folders: list[Path], target: Path) -> float:
+    """All at once, as the shards merge. `copyfile` moves the bytes within the kernel, and never shares blocks."""
+
+    def copy(number: int) -> None:
+        copied = shutil.copytree(folders[number], target / str(number), copy_function=shutil.copyfile)
+        for path in [*copied.rglob("*"), copied]:
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+
+    os.sync()
+    start = time.perf_counter()
+    with ThreadPoolExecutor(len(folders)) as pool:
+        list(pool.map(copy, range(len(folders))))
+    seconds = time.perf_counter() - start
+    shutil.rmtree(target)
+    return seconds
