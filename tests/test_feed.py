@@ -169,7 +169,7 @@ def test_speed_merges_logs_by_time_and_holds_back_later_rows(launch, stack, log)
     def trade(time, sym):
         return wire.call("upd", "trade", trades((time, sym, 1.0, 1)))
 
-    first = log(trade(0, "A"), trade(200 * SECOND, "C"), trade(10**8 * SECOND, "LATE"), name="first")
+    first = log(trade(0, "A"), trade(200 * SECOND, "C"), trade(10**7 * SECOND, "LATE"), name="first")
     second = log(trade(100 * SECOND, "B"), trade(300 * SECOND, "D"), name="second")
     feed = launch.command("feed", "--to", stack.router, "--speed", 1000, first, second)
     eventually(lambda: stack.query("count trade") >= 4)
@@ -178,6 +178,13 @@ def test_speed_merges_logs_by_time_and_holds_back_later_rows(launch, stack, log)
     assert feed.wait() == 1
     assert "interrupted" in feed.stderr and "4 rows acknowledged" in feed.stderr
     assert stack.query("exec sym from trade") == ["A", "B", "C", "D"]
+
+
+def test_speed_does_not_wait_for_a_row_dated_2100(stack, log):
+    rows = [(0, "A"), (36525 * 86400 * SECOND, "WILD"), (SECOND, "B")]
+    file = log(*(wire.call("upd", "trade", trades((time, sym, 1.0, 1))) for time, sym in rows))
+    succeeds("feed", "--to", stack.router, "--speed", 100, file)
+    assert stack.query("exec sym from trade") == ["A", "WILD", "B"]
 
 
 def test_simulate_makes_a_plausible_market(stack):

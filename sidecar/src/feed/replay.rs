@@ -17,6 +17,8 @@ use crate::output::counted;
 
 /// TorQ keeps this table of its logs in their folder, so `FOLDER/*` brings it along.
 const TORQ_INDEX: &str = "stpmeta";
+/// A time this far beyond a log's first is a mistake in the data, and waiting for it would stall the replay.
+const WILD_AFTER_NANOS: i64 = 366 * 86_400 * 1_000_000_000;
 
 pub struct Logs<'a> {
     logs: Vec<Log<'a>>,
@@ -84,12 +86,12 @@ impl<'a> Logs<'a> {
         Ok(())
     }
 
-    /// Each log keeps its own order. A message with no time, or an earlier one, goes out at once.
+    /// Each log keeps its own order. A message with no time, an earlier one or a wild one goes out at once.
     fn publish_by_time(&self, publisher: &mut Publisher, speed: f64, stop: &Stop) -> Result<()> {
         let mut waiting = BTreeMap::new();
         let queue = |waiting: &mut BTreeMap<_, _>, index: usize, mut cursor: Cursor<'a>| -> Result<()> {
             if cursor.advance()? {
-                waiting.insert((cursor.update().time(), index), cursor);
+                waiting.insert((cursor.time(), index), cursor);
             } else {
                 cursor.report_skipped();
             }
@@ -138,7 +140,7 @@ impl<'a> Log<'a> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let reader = open_log(path, file.take(checked_bytes.unwrap_or(u64::MAX)))?;
         let (table, data, skipped) = Default::default();
-        Ok(Cursor { path, reader, only, salvage, messages: 0, table, data, skipped })
+        Ok(Cursor { path, reader, only, salvage, messages: 0, first_time: None, table, data, skipped })
     }
 
     /// Adds the log's tables to `tables`, and gives the length of its whole messages.
@@ -160,6 +162,7 @@ struct Cursor<'a> {
     only: Option<&'a str>,
     salvage: bool,
     messages: u64,
+    first_time: Option<i64>,
     table: Vec<u8>,
     data: Vec<u8>,
     /// The messages that are not updates, counted by what they are.
@@ -199,6 +202,12 @@ impl Cursor<'_> {
 
     fn update(&self) -> Update<'_> {
         Update { table: &self.table, data: &self.data }
+    }
+
+    /// The update's time, unless it is wild.
+    fn time(&mut self) -> Option<i64> {
+        let time = self.update().time()?;
+        (time.saturating_sub(*self.first_time.get_or_insert(time)) < WILD_AFTER_NANOS).then_some(time)
     }
 
     fn send(&self, publisher: &mut Publisher) -> Result<()> {
