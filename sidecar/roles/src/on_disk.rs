@@ -58,7 +58,10 @@ async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
             Core::Hdb(_) => Some((cut.history?, 0)),
         });
         node.set_progress(Progress { position, rows });
-        node.set_waiting_for(cut.is_none().then(|| trouble.clone().unwrap_or("the wdb to begin".into())));
+        node.set_waiting_for(cut.is_none().then(|| match &trouble {
+            Some(trouble) => format!("a volume that it can read: {trouble}"),
+            None => "the wdb to begin".into(),
+        }));
         node.set_trouble(trouble);
         if cut != before {
             tier.advanced.send_replace(());

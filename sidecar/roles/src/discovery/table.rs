@@ -58,8 +58,8 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
 /// The health of a process that answers, and its detail.
 fn own_health(status: &ProcessStatus) -> (&'static str, String) {
     match (&status.waiting_for, &status.trouble) {
-        (Some(need), Some(trouble)) => ("waiting", format!("waiting for {need}; {trouble}")),
-        (Some(need), None) => ("waiting", format!("waiting for {need}")),
+        (Some(need), Some(trouble)) if !need.contains(trouble) => ("waiting", format!("waiting for {need}; {trouble}")),
+        (Some(need), _) => ("waiting", format!("waiting for {need}")),
         (None, Some(trouble)) => ("degraded", trouble.clone()),
         (None, None) => ("ready", status.activity.clone().unwrap_or_default()),
     }

@@ -34,6 +34,8 @@ struct Shared {
 struct Troubles {
     /// Stays until the process restarts, so that someone sees it.
     loss: Option<String>,
+    /// Apart from `flush`, since on an idle shard no flush would come to end it.
+    open: Option<String>,
     flush: Option<String>,
     roll: Option<String>,
 }
@@ -42,8 +44,10 @@ impl Shared {
     fn report(&self, change: impl FnOnce(&mut Troubles)) {
         let troubles = &mut *lock(&self.troubles);
         change(troubles);
-        let all: Vec<&str> =
-            [&troubles.flush, &troubles.roll, &troubles.loss].into_iter().flatten().map(|it| &it[..]).collect();
+        let Troubles { loss, open, flush, roll } = troubles;
+        let writing = open.as_ref().or(flush.as_ref());
+        let writing = writing.map(|cause| format!("cannot write down, and will try again: {cause}"));
+        let all: Vec<String> = [writing, roll.clone(), loss.clone()].into_iter().flatten().collect();
         self.node.set_trouble((!all.is_empty()).then(|| all.join("; ")));
     }
 }
@@ -68,28 +72,28 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
 
 async fn keep_flushing(shared: &Shared, roller: &std::thread::Thread) -> Result<()> {
     loop {
-        match follow(shared, roller).await? {
-            error @ WdbError::LogChanged { .. } => shared.report(|troubles| troubles.loss = Some(error.to_string())),
-            error => {
-                shared.report(|troubles| {
-                    troubles.flush = Some(format!("cannot write down, and will try again: {error}"))
-                });
-                if !shared.node.is_ready() {
-                    shared.node.set_waiting_for(Some(format!("a volume that it can write to: {error}")));
+        let (writer, now) = (shared.writer.clone(), shared.node.clock.now());
+        let opened = spawn_blocking(move || Wdb::open(writer, now)).await?;
+        shared.report(|troubles| troubles.open = opened.as_ref().err().map(ToString::to_string));
+        if let Ok(wdb) = opened {
+            match follow(shared, wdb, roller).await? {
+                error @ WdbError::LogChanged { .. } => {
+                    shared.report(|troubles| troubles.loss = Some(error.to_string()));
+                    continue;
                 }
-                tokio::time::sleep(RETRY_AFTER_FAILURE).await;
+                error => shared.report(|troubles| troubles.flush = Some(error.to_string())),
             }
         }
+        if let Some(trouble) = shared.node.report().trouble.filter(|_| !shared.node.is_ready()) {
+            shared.node.set_waiting_for(Some(format!("a volume that it can write to: {trouble}")));
+        }
+        tokio::time::sleep(RETRY_AFTER_FAILURE).await;
     }
 }
 
 /// Goes on from the watermark until something fails.
-async fn follow(shared: &Shared, roller: &std::thread::Thread) -> Result<WdbError> {
-    let (node, writer, now) = (&shared.node, shared.writer.clone(), shared.node.clock.now());
-    let mut wdb = match spawn_blocking(move || Wdb::open(writer, now)).await? {
-        Ok(wdb) => wdb,
-        Err(error) => return Ok(error.into()),
-    };
+async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> Result<WdbError> {
+    let node = &shared.node;
     let mut stream = Stream::resume(node.clone(), shared.shard, wdb.resume_from(), true);
     loop {
         let body = tokio::select! {
