@@ -8,7 +8,9 @@ use tickstack_kdb::ipc::ClientError;
 use tickstack_q::display::{Size, console};
 use tickstack_q::{Cancel, Host, Limits, Session};
 
+use crate::days::wait_until;
 use crate::harness::*;
+use crate::shard_folder::*;
 
 const FILES: [&str; 3] = ["every-day.txt", "every-week.txt", "programs.txt"];
 const TABLES: [&str; 4] = ["trade", "quote", "span", "note"];
@@ -98,17 +100,18 @@ fn on_tables_in_memory() {
     });
 }
 
-#[test]
-fn through_three_shards() {
-    let publish_day = |stack: &Stack, day| {
-        for (table, rows) in TABLES.into_iter().filter_map(|table| Some((table, rows(day, table)?))) {
-            stack.router().call(&Value::list([Value::symbol(".u.upd"), Value::symbol(table), rows])).unwrap();
+/// A row at a time, so that flushes can come between them.
+fn publish_day(stack: &Stack, day: &str) {
+    let mut router = stack.router();
+    for (table, rows) in TABLES.into_iter().filter_map(|table| Some((table, rows(day, table)?))) {
+        for row in 0..rows.count() {
+            let row = rows.as_table().unwrap().slice(row..row + 1).into();
+            router.call(&Value::list([Value::symbol(".u.upd"), Value::symbol(table), row])).unwrap();
         }
-    };
-    let mut stack = Stack::start_at(MANIFEST, "2024-01-02T12:00:00Z");
-    publish_day(&stack, "closed");
-    stack.restart_at(NOW);
-    publish_day(&stack, "open");
+    }
+}
+
+fn check_gateway(stack: &Stack) {
     check(|| {
         let mut gateway = stack.connect("gateway-0");
         move |text: &str| {
@@ -117,4 +120,37 @@ fn through_three_shards() {
                 .map_err(|error| if let ClientError::Signal(text) = error { text } else { panic!("{error}") })
         }
     });
+}
+
+#[test]
+fn through_three_shards_with_the_open_date_in_memory() {
+    let mut stack = Stack::start(&format!("{MANIFEST}  writedown: {{interval: 24h}}\n"));
+    publish_day(&stack, "closed");
+    stack.restart_at(NOW);
+    publish_day(&stack, "open");
+    check_gateway(&stack);
+}
+
+#[test]
+fn through_three_shards_with_every_row_in_segments_and_then_with_partitions() {
+    let mut stack = Stack::start(&format!("{MANIFEST}  writedown: {{interval: 1s}}\n"));
+    let foreign = [0, 1, 2].map(|shard| ShardFolder::of(&stack, shard).obstruct("2024.01.02"));
+    publish_day(&stack, "closed");
+    stack.restart_at(NOW);
+    publish_day(&stack, "open");
+    let wait_for_idbs = |days: &[&str]| {
+        let tables = days.iter().flat_map(|day| TABLES.map(|table| rows(day, table)));
+        let count: usize = tables.flatten().map(|rows| rows.count()).sum();
+        wait_until(
+            &mut stack.connect("gateway-0"),
+            &format!("{count}=exec sum rows from .ts.processes where role=`idb"),
+        );
+    };
+    wait_for_idbs(&["closed", "open"]);
+    check_gateway(&stack);
+
+    foreign.iter().for_each(|folder| std::fs::remove_dir(folder).unwrap());
+    close_and_merge(&stack, "2024.01.02");
+    wait_for_idbs(&["open"]);
+    check_gateway(&stack);
 }

@@ -119,7 +119,7 @@ fn damage_to_synced_rows_stops_the_tickerplant_and_changes_nothing() {
 
 #[test]
 fn raising_the_shards_keeps_rows_subscribers_and_retries() {
-    let stack = Stack::start(&MANIFEST.replace("shards: 2", "shards: 1"));
+    let stack = Stack::start(&one_shard());
     let (mut feed, mut subscriber) = (stack.router(), stack.router());
     let batch = |sequence: i64| q(&format!("(`.ts.upd;`feed;{sequence};`trade;(`Z;1f;{sequence}))"));
     subscriber.query(".u.sub[`trade;`]").unwrap();

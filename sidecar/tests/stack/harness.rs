@@ -36,6 +36,10 @@ spec:
         - {name: flag, type: char, optional: true}
 ";
 
+pub fn one_shard() -> String {
+    MANIFEST.replace("shards: 2", "shards: 1")
+}
+
 pub struct Stack {
     folder: tempfile::TempDir,
     up: Option<Child>,
@@ -56,6 +60,14 @@ impl Stack {
     pub fn edit(&self, manifest: &str) {
         std::fs::write(self.path("next.yaml"), manifest).unwrap();
         std::fs::rename(self.path("next.yaml"), self.path("stack.yaml")).unwrap();
+    }
+
+    /// Returns once every process serves it.
+    pub fn apply(&self, manifest: &str) {
+        let applied = || self.log().matches("applied").count();
+        let before = applied();
+        self.edit(manifest);
+        eventually(|| (applied() > before).then_some(()));
     }
 
     pub fn restart_at(&mut self, clock: &str) {
@@ -119,6 +131,13 @@ impl Stack {
 
     pub fn router(&self) -> Client {
         self.connect("router-0")
+    }
+
+    /// The gateway's port for the open date.
+    pub fn today(&self) -> Client {
+        let client = Client::connect(("127.0.0.1", self.field("gateway-0", "todayPort") as u16), "", "").unwrap();
+        client.socket().set_read_timeout(Some(PATIENCE)).unwrap();
+        client
     }
 
     pub fn query(&self, text: &str) -> Value {

@@ -1,14 +1,20 @@
-//! Whole stacks of real processes, started by `tickstack up` and driven over kdb+ IPC.
-
 mod by_hand;
 mod closing;
 mod common_queries;
 mod crashes;
+mod damage;
 mod days;
 mod harness;
+mod history;
+mod killed_wdb;
 mod limits;
 mod live_schema;
 mod operating;
 mod permissions;
 mod publishing;
+mod seamless;
+mod shard_folder;
+mod stored_columns;
 mod subscribing;
+mod traffic;
+mod watermark;
