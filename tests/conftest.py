@@ -55,20 +55,20 @@ def stack(launch):
 
 
 @pytest.fixture
-def three_ports():
-    """The first of three free ports in a row. Bound but not listening, they refuse connections until a stack starts."""
+def four_ports():
+    """The first of four free ports in a row. Bound but not listening, they refuse connections until a stack starts."""
     while True:
         with contextlib.ExitStack() as held:
             port = 0
             try:
-                for _ in range(3):
+                for _ in range(4):
                     holder = held.enter_context(socket.socket())
                     holder.bind((HOST, port))
                     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                     port = holder.getsockname()[1] + 1
             except (OSError, OverflowError):
                 continue
-            yield port - 3
+            yield port - 4
             return
 
 

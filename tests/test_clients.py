@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from aiokdb import MessageType, TypeEnum, cv, kk, ks, ktn
 
-from stack import HOST, PASSWORDS, PATIENCE_SECONDS, manifest
+from stack import HOST, PASSWORDS, PATIENCE_SECONDS, manifest, succeeds, trades
 
 os.environ["PYKX_UNLICENSED"] = "true"
 import pykx as kx
@@ -171,3 +171,13 @@ def test_python_lists_from_pykx_are_vectors_to_q(launch):
     with kx.SyncQConnection(HOST, stack.gateway_port, no_ctx=True) as gateway:
         assert gateway("{exec sym from trade where size in x}", [100, 200]).py() == ["A", "Z"]
         assert gateway("{(x#til 6;type y`a)}", [2, 3], {"a": [True, False]}).py() == [[[0, 1, 2], [3, 4, 5]], 1]
+
+
+def test_pykx_sees_a_classic_rdb_on_the_port_for_today(launch):
+    stack = launch.stack(None, "--clock", "2024-01-02T12:00:00Z")
+    stack.publish("trade", trades((TIMES[0], "AAPL", 1.0, 1)))
+    succeeds("end-of-day", "--to", stack.router, "2024-01-02")
+    stack.publish("trade", trades((TIMES[1], "XOM", 2.0, 2)))
+    with kx.SyncQConnection(HOST, stack.today_port, no_ctx=True) as today:
+        frame = today("select from trade").pd()
+    assert (list(frame), list(frame["sym"])) == (list(ROWS), ["XOM"])

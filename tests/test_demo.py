@@ -22,11 +22,11 @@ def test_in_a_script_it_shows_a_result_and_cleans_up(launch, tmp_path):
     assert sorted(file.name for file in demo.folder.iterdir()) == ["stderr", "stdout"]
 
 
-def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, three_ports):
-    with socket.create_server((HOST, three_ports)):
-        demo = launch.command("demo", "--stay", "--port", three_ports, TMPDIR=str(tmp_path))
+def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, four_ports):
+    with socket.create_server((HOST, four_ports)):
+        demo = launch.command("demo", "--stay", "--port", four_ports, TMPDIR=str(tmp_path))
         demo.wait_for("Ctrl-C")
-    assert f"Port {three_ports} or one of the next three is taken" in demo.stderr
+    assert f"Port {four_ports} or one of the next three is taken" in demo.stderr
 
     advice = {words[0]: words for words in map(str.split, re.findall(rf"{re.escape(str(BINARY))} (.*)", demo.stderr))}
     eventually(lambda: int(succeeds(*advice["query"], "count trade")) > 10_000)
@@ -42,11 +42,11 @@ def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, th
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_examples_in_the_client_docs_run_against_it(launch, three_ports, node_modules):
-    launch.command("demo", "--stay", "--port", three_ports).wait_for("Ctrl-C")
+def test_the_examples_in_the_client_docs_run_against_it(launch, four_ports, node_modules):
+    launch.command("demo", "--stay", "--port", four_ports).wait_for("Ctrl-C")
     examples = re.findall(r"```(python|js)\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.DOTALL)
     for (language, code), shown in zip(examples, ["ACME +12.5 +100", "AAPL", r"^\d{5}$", "sym: 'AAPL'"], strict=True):
-        code = re.sub(r"\b501([01])\b", lambda port: str(three_ports + int(port[1])), code)
+        code = re.sub(r"\b501([01])\b", lambda port: str(four_ports + int(port[1])), code)
         command = {"python": [sys.executable, "-c"], "js": ["node", "-e"]}[language]
         assert re.search(
             shown,

@@ -147,9 +147,9 @@ def test_logins_come_from_the_address_or_the_environment(launch):
             assert reason in error and "hush" not in error
 
 
-def test_a_missing_stack_says_how_to_start_one(three_ports):
-    error = fails("status", "--to", f"{HOST}:{three_ports}:analyst:hush")
-    assert f"cannot connect to {HOST}:{three_ports}" in error and "tickstack up" in error and "hush" not in error
+def test_a_missing_stack_says_how_to_start_one(four_ports):
+    error = fails("status", "--to", f"{HOST}:{four_ports}:analyst:hush")
+    assert f"cannot connect to {HOST}:{four_ports}" in error and "tickstack up" in error and "hush" not in error
 
 
 def test_subscribe_prints_the_chosen_symbols_under_one_header(launch, stack):

@@ -39,8 +39,8 @@ def up_fails(tmp_path, text, *options, data=None):
     return fails("up", "-f", tmp_path / "stack.yaml", "--data", data or tmp_path / "data", *options)
 
 
-def test_every_role_runs_on_loopback_at_the_promised_ports(launch, three_ports):
-    stack = launch.stack(manifest(users=True, roles={"router": {"replicas": 2}}), port=three_ports)
+def test_every_role_runs_on_loopback_at_the_promised_ports(launch, four_ports):
+    stack = launch.stack(manifest(users=True, roles={"router": {"replicas": 2}}), port=four_ports)
     processes = stack.processes()
 
     assert {name: (process["role"], process["shard"]) for name, process in processes.items()} == {
@@ -60,7 +60,7 @@ def test_every_role_runs_on_loopback_at_the_promised_ports(launch, three_ports):
         "discovery": ("discovery", None),
     }
     public = [stack.router_port, stack.gateway_port, processes["gateway-0"]["httpPort"], stack.today_port]
-    assert public == list(range(three_ports, three_ports + 4))
+    assert public == list(range(four_ports, four_ports + 4))
     assert stack.up.stdout.startswith("ready") and stack.router in stack.up.stdout
     for process in processes.values():
         sockets = psutil.Process(process["pid"]).net_connections()
@@ -109,14 +109,14 @@ def test_a_signal_stops_every_process_and_a_restart_has_the_rows(launch, stack, 
     assert launch.stack(data=stack.data).query("exec sym from trade") == ["AAPL", "XOM"]
 
 
-def test_sigkill_leaves_no_orphans_and_frees_the_folder_and_ports(launch, three_ports):
-    stack = launch.stack(port=three_ports)
+def test_sigkill_leaves_no_orphans_and_frees_the_folder_and_ports(launch, four_ports):
+    stack = launch.stack(port=four_ports)
     stack.publish("trade", TWO_TRADES)
     running = children(stack)
     stack.up.process.kill()
     stack.up.wait()
 
-    assert launch.stack(data=stack.data, port=three_ports).query("count trade") == 2
+    assert launch.stack(data=stack.data, port=four_ports).query("count trade") == 2
     eventually(lambda: all(map(is_gone, running)))
 
 
@@ -207,10 +207,10 @@ def test_a_second_up_is_kept_out_of_the_folder(stack, tmp_path):
     assert stack.processes() == before
 
 
-def test_a_taken_port_is_named(tmp_path, three_ports):
-    with socket.create_server((HOST, three_ports + 2)):
-        error = up_fails(tmp_path, manifest(), "--port", three_ports)
-    assert f"port {three_ports + 2} is taken" in error and "--port" in error
+def test_a_taken_port_is_named(tmp_path, four_ports):
+    with socket.create_server((HOST, four_ports + 2)):
+        error = up_fails(tmp_path, manifest(), "--port", four_ports)
+    assert f"port {four_ports + 2} is taken" in error and "--port" in error
 
 
 def test_clock_sets_the_date_and_the_stamps(launch):
