@@ -40,7 +40,9 @@ impl Idb {
         let (before, Some(latest)) = (self.confirmed(), self.reader.refresh()?) else { return Ok(()) };
         if let Some(before) = before.filter(|before| before.catalogue.serial != latest.catalogue.serial) {
             for day in latest.catalogue.days.iter().filter(|day| day.stage < Stage::Confirmed) {
-                let known = before.catalogue.day(day.date).map_or(0, |known| known.segments.len());
+                // Segments that were rebuilt are new, however many there were before.
+                let earlier = before.catalogue.day(day.date).into_iter().flat_map(|earlier| &earlier.segments);
+                let known = earlier.zip(&day.segments).take_while(|(old, new)| old.tables == new.tables).count();
                 let mut layouts = schema.layouts().iter().filter(|_| known < day.segments.len());
                 layouts.try_for_each(|layout| latest.check_segments(day, known, layout))?;
             }

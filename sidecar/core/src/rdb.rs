@@ -97,7 +97,9 @@ impl Rdb {
             return;
         }
         let (old, new) = (rows_before(std::mem::replace(&mut self.cut, cut).offset.position), cut.offset.position);
-        if self.at.is_none_or(|at| !(old..=rows_before(at.position)).contains(&rows_before(new))) {
+        // A cut that was read from a log since replaced says nothing of the rows that now have its positions.
+        let stands = rows_before(self.runs.resume_point(cut.offset)) == rows_before(new);
+        if !stands || self.at.is_none_or(|at| !(old..=rows_before(at.position)).contains(&rows_before(new))) {
             return self.clear();
         } else if old == rows_before(new) {
             return;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tickstack_kdb::file::{Compression, names_file};
 use tickstack_kdb::{Attribute, Date, Domain};
 
-use super::columns::{BATCH_ROWS, Draft, nulls, rename, replace_file};
-use super::paths::{self, COLUMN_LIST, STAGING};
+use super::columns::{BATCH_ROWS, Draft, nulls, rename, replace_file, sync_folder};
+use super::paths::{self, COLUMN_LIST, STAGED_TABLE};
 use super::table_files::{TableFiles, exists};
 use super::{Layout, Partition, Volume, merge, shape_of};
 use crate::StoreError;
@@ -23,10 +23,9 @@ pub(super) fn fill(
     let (folder, mut draft) =
         (format!("{}/{}", paths::partition(date), layout.name), Draft::new(&**volume, compression));
     if !exists(&**volume, &folder)? {
-        let staged = format!("{STAGING}/table");
-        merge::write(&mut draft, &staged, &Partition::new(&layout.empty, Vec::new(), names.clone()))?;
+        merge::write(&mut draft, STAGED_TABLE, &Partition::new(&layout.empty, Vec::new(), names.clone()))?;
         draft.sync()?;
-        return rename(&**volume, &staged, &folder);
+        return rename(&**volume, STAGED_TABLE, &folder);
     }
     let files = TableFiles::open(volume, folder, names)?;
     let columns = layout.empty.names().iter().zip(layout.empty.columns());
@@ -39,9 +38,10 @@ pub(super) fn fill(
         })?;
         listed.push(name.clone());
     }
-    if listed.len() > files.names.len() {
-        draft.sync()?;
-        replace_file(&**volume, &files.path(COLUMN_LIST), &names_file(&listed))?;
+    if listed.len() == files.names.len() {
+        // An earlier attempt may have put the table or its list of columns in place, and not synced that.
+        return [paths::parent(&files.folder), &files.folder].into_iter().try_for_each(|it| sync_folder(&**volume, it));
     }
-    Ok(())
+    draft.sync()?;
+    replace_file(&**volume, &files.path(COLUMN_LIST), &names_file(&listed))
 }

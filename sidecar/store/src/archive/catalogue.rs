@@ -1,9 +1,11 @@
 //! The one record of what has been written down. It is replaced whole, so each commit is atomic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 use tickstack_kdb::Date;
+use tickstack_kdb::log::side::checksum;
 
 use super::Volume;
 use super::paths::CATALOGUE;
@@ -44,6 +46,8 @@ pub struct Day {
     pub stage: Stage,
     /// A segment's folder is named for its place here.
     pub segments: Vec<Segment>,
+    /// Once it is staged, the tables that its partition was given.
+    pub merged: BTreeSet<String>,
     /// A partition that goes when these segments do.
     pub expires: Option<Date>,
 }
@@ -120,7 +124,10 @@ impl Catalogue {
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("every key is text")
+        let mut bytes = serde_json::to_vec(self).expect("every key is text");
+        bytes.pop();
+        bytes.extend(ending(&bytes).into_bytes());
+        bytes
     }
 
     /// `None` if there is none, or if it still starts with `seen`, which is updated.
@@ -136,22 +143,39 @@ impl Catalogue {
         if !seen.is_empty() && contents.starts_with(seen) {
             return Ok(None);
         }
-        let damaged = |cause| unfit(CATALOGUE, format!("it is damaged: {cause}"));
         let Versioned { version } = serde_json::from_slice(&contents).map_err(damaged)?;
         if version != VERSION {
             return Err(unfit(CATALOGUE, format!("its format is version {version}, and this release reads {VERSION}")));
         }
         let catalogue: Catalogue = serde_json::from_slice(&contents).map_err(damaged)?;
-        if catalogue.days.last().is_none_or(|day| day.date != catalogue.watermark.date) {
-            return Err(unfit(CATALOGUE, "it is damaged: its last date is not the watermark's"));
+        let (fields, last) = contents.split_at(contents.len() - ending(&[]).len());
+        if last != ending(fields).as_bytes() {
+            return Err(damaged("its checksum is wrong"));
         }
         *seen = contents[..OPENING_BYTES].to_vec();
         Ok(Some(catalogue))
     }
 }
 
+/// Closes the file's JSON object with a checksum of all that comes before.
+fn ending(fields: &[u8]) -> String {
+    format!(r#","checksum":"{:08x}"}}"#, checksum(fields))
+}
+
+fn damaged(cause: impl Display) -> StoreError {
+    unfit(
+        CATALOGUE,
+        format!("it is damaged: {cause}. Delete it to have it made again from the partitions and the logs"),
+    )
+}
+
 impl Day {
+    /// How many rows of a table its segments hold.
+    pub fn rows(&self, table: &str) -> usize {
+        self.segments.iter().filter_map(|segment| segment.tables.get(table)).map(|summary| summary.rows).sum()
+    }
+
     pub fn open(date: Date) -> Day {
-        Day { date, stage: Stage::Open, segments: Vec::new(), expires: None }
+        Day { date, stage: Stage::Open, segments: Vec::new(), merged: BTreeSet::new(), expires: None }
     }
 }

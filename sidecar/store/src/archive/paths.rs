@@ -9,6 +9,8 @@ pub const SYM_FILE: &str = "hdb/sym";
 pub const SEGMENTS: &str = "segments";
 /// Folders on their way into or out of [`HISTORY`], where kdb+ must never see half of one.
 pub const STAGING: &str = "staging";
+/// A table on its way into an old partition.
+pub const STAGED_TABLE: &str = "staging/table";
 
 /// Lists a table's columns.
 pub const COLUMN_LIST: &str = ".d";

@@ -9,7 +9,7 @@ use tickstack_kdb::{Date, Symbol};
 use super::partition::Source;
 use super::symbols::Names;
 use super::table_files::{TableFiles, exists};
-use super::{Catalogue, Day, Layout, Partition, Volume, paths};
+use super::{Catalogue, Day, Layout, Partition, Stage, Volume, paths};
 use crate::StoreError;
 use crate::error::unfit;
 
@@ -149,10 +149,20 @@ impl Snapshot {
 
     /// Opens every file of a table's partition, and recalls any damage that a query found in it.
     pub fn check_merged(&self, date: Date, layout: &Layout) -> Result<(), StoreError> {
-        match self.kept_merged(date, layout).and_then(|kept| kept.damage.get().cloned()) {
-            Some(failure) => Err(StoreError::Recalled(failure)),
-            None => self.open_merged(date, layout)?.check_from(0),
+        if let Some(failure) = self.kept_merged(date, layout).and_then(|kept| kept.damage.get().cloned()) {
+            return Err(StoreError::Recalled(failure));
         }
+        let (partition, name) = (self.open_merged(date, layout)?, layout.name.to_string());
+        // A missing table reads as empty, so opening its files is not enough to let the segments go.
+        let unconfirmed =
+            self.catalogue.day(date).filter(|day| day.stage == Stage::Merged && day.merged.contains(&name));
+        if let Some(rows) = unconfirmed.map(|day| day.rows(&name)).filter(|&rows| rows != partition.rows()) {
+            let (folder, found) = (paths::partition(date), partition.rows());
+            let cause =
+                format!("it has {found} rows, and its segments have {rows}. Delete {folder} to have it merged again");
+            return Err(unfit(&format!("{folder}/{name}"), cause));
+        }
+        partition.check_from(0)
     }
 
     /// Opens every file of a table's segments from the one of this number on.

@@ -1,8 +1,9 @@
 //! The sym file, which segments and partitions share. It is only ever appended to.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
-use tickstack_kdb::file::{names, names_file};
+use tickstack_kdb::file::{Contents, names, names_file};
 use tickstack_kdb::{Domain, Symbols};
 
 use super::Volume;
@@ -28,11 +29,20 @@ impl Default for Names {
     }
 }
 
+fn read(volume: &dyn Volume) -> Result<Contents, StoreError> {
+    volume.contents(SYM_FILE).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound => unfit(SYM_FILE, "it is missing, and stored rows need it. Restore it from a copy"),
+        _ => failed("read", SYM_FILE)(cause),
+    })
+}
+
 impl Names {
     /// Reads on until it has the first `bytes` of the file.
     pub fn read_through(&mut self, volume: &dyn Volume, bytes: u64) -> Result<(), StoreError> {
         if self.bytes < bytes {
-            self.extend(&volume.contents(SYM_FILE).map_err(failed("read", SYM_FILE))?, bytes)?;
+            // The writer may cut off what follows, and touching that would then kill the process.
+            let contents = read(volume)?;
+            self.extend(&contents[..contents.len().min(bytes as usize)])?;
         }
         match self.bytes < bytes {
             true => Err(unfit(SYM_FILE, "it is cut short, or holds a name twice. Restore it from a copy")),
@@ -41,10 +51,10 @@ impl Names {
     }
 
     /// Stops early at a name that is torn, or already known.
-    fn extend(&mut self, contents: &[u8], bytes: u64) -> Result<(), StoreError> {
+    fn extend(&mut self, contents: &[u8]) -> Result<(), StoreError> {
         let all = names(contents).ok_or_else(|| unfit(SYM_FILE, "it is not a plain sym file"))?;
         for name in all.skip(self.domain.len()) {
-            if self.bytes >= bytes || self.domain.find(name).is_some() {
+            if self.domain.find(name).is_some() {
                 break;
             }
             self.domain.intern(name);
@@ -62,22 +72,28 @@ pub(super) struct SymFile {
 }
 
 impl SymFile {
+    pub fn create(volume: &dyn Volume) -> Result<(), StoreError> {
+        replace_file(volume, SYM_FILE, &names_file([""]))
+    }
+
     /// `committed` is `None` on a volume that has no catalogue.
     pub fn open(volume: &dyn Volume, committed: Option<u64>) -> Result<SymFile, StoreError> {
-        if committed.is_none() && volume.stamp(SYM_FILE).map_err(failed("find", SYM_FILE))?.is_none() {
-            replace_file(volume, SYM_FILE, &names_file([""]))?;
-        }
-        let contents = volume.contents(SYM_FILE).map_err(failed("read", SYM_FILE))?;
+        let contents = read(volume)?;
         let mut names = Names::default();
         names.read_through(volume, committed.unwrap_or(contents.len() as u64))?;
         // What follows is from a flush that did not finish, or from a user's own q. Keeping it is right for both.
-        let start = names.bytes;
-        names.extend(&contents, u64::MAX)?;
+        names.extend(&contents)?;
         let file = volume.open(SYM_FILE).map_err(failed("open", SYM_FILE))?;
         // Written again because after a failed sync the kernel may show bytes that it will never store.
+        let start = committed.unwrap_or(HEADER_BYTES);
         let kept = contents[start as usize..names.bytes as usize].to_vec();
-        let repaired = file.write_at(start, &kept).and_then(|()| file.truncate(names.bytes)).and_then(|()| file.sync());
-        repaired.map_err(failed("repair", SYM_FILE))?;
+        let repair = || {
+            file.write_at(start, &kept)?;
+            file.write_at(COUNT_AT, &(names.domain.len() as u32).to_le_bytes())?;
+            file.truncate(names.bytes)?;
+            file.sync()
+        };
+        repair().map_err(failed("repair", SYM_FILE))?;
 
         let mut opened = SymFile { synced_count: names.domain.len(), names };
         // A column that was added later reads as this.
@@ -102,8 +118,11 @@ impl SymFile {
         if self.synced_count < count {
             let added = names_file(self.names.domain.names().skip(self.synced_count));
             let added = &added[HEADER_BYTES as usize..];
+            let file = volume.open(SYM_FILE).map_err(failed("open", SYM_FILE))?;
+            if file.size().map_err(failed("measure", SYM_FILE))? != self.names.bytes {
+                return Err(unfit(SYM_FILE, "something else has changed it"));
+            }
             let append = || {
-                let file = volume.open(SYM_FILE)?;
                 file.write_at(self.names.bytes, added)?;
                 file.write_at(COUNT_AT, &(count as u32).to_le_bytes())?;
                 file.sync()

@@ -7,7 +7,7 @@ use tickstack_kdb::Date;
 use tickstack_kdb::file::Compression;
 
 use super::columns::{Draft, rename, replace_file, sync_folder};
-use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGING};
+use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGED_TABLE, STAGING, SYM_FILE};
 use super::symbols::SymFile;
 use super::table_files::exists;
 use super::{Catalogue, Day, Layout, Reader, Rows, Segment, Snapshot, Stage, Volume, backfill, merge, segment};
@@ -19,7 +19,8 @@ pub struct Writer {
     volume: Arc<dyn Volume>,
     /// Every commit starts from what the disk holds, since one that failed may have taken effect.
     reader: Reader,
-    committing: Mutex<()>,
+    /// Held for a commit. Whether the catalogue that can be read is known to be on disk.
+    committing: Mutex<bool>,
     /// `None` until it is opened, and after a failure.
     sym_file: Mutex<Option<SymFile>>,
 }
@@ -29,9 +30,21 @@ impl Writer {
         Writer { reader: Reader::new(volume.clone()), volume, committing: Mutex::default(), sym_file: Mutex::default() }
     }
 
-    /// `None` on a volume that [`Writer::begin`] has yet to be called on.
+    /// One that no power loss can take back, so a step may delete or move files on its word. `None` on a volume that
+    /// [`Writer::begin`] has yet to be called on.
     pub fn catalogue(&self) -> Result<Option<Arc<Catalogue>>, StoreError> {
+        let mut is_synced = self.committing.lock().expect("never poisoned");
+        if !*is_synced {
+            sync_folder(&*self.volume, "")?;
+            *is_synced = true;
+        }
         Ok(self.reader.refresh()?.map(|snapshot| snapshot.catalogue))
+    }
+
+    fn store(&self, catalogue: &Catalogue, is_synced: &mut bool) -> Result<(), StoreError> {
+        let stored = replace_file(&*self.volume, CATALOGUE, &catalogue.to_bytes());
+        *is_synced = stored.is_ok();
+        stored
     }
 
     fn snapshot(&self) -> Result<Snapshot, StoreError> {
@@ -40,10 +53,11 @@ impl Writer {
 
     /// The dates that the database has folders for.
     pub fn partitions_on_disk(&self) -> Result<BTreeSet<Date>, StoreError> {
-        if !self.has_history()? {
-            return Ok(BTreeSet::new());
-        }
-        let names = self.volume.list(HISTORY).map_err(failed("list", HISTORY))?;
+        if self.has_history()? { self.dates_in(HISTORY) } else { Ok(BTreeSet::new()) }
+    }
+
+    fn dates_in(&self, folder: &str) -> Result<BTreeSet<Date>, StoreError> {
+        let names = self.volume.list(folder).map_err(failed("list", folder))?;
         Ok(names.iter().filter_map(|name| name.parse().ok().filter(|date: &Date| date.to_string() == *name)).collect())
     }
 
@@ -63,18 +77,23 @@ impl Writer {
         clock: u64,
         make: impl FnOnce(Option<Catalogue>) -> Option<Catalogue>,
     ) -> Result<Option<Catalogue>, StoreError> {
-        let _committing = self.committing.lock().expect("never poisoned");
-        let (volume, before) = (&*self.volume, self.catalogue()?);
+        let mut is_synced = self.committing.lock().expect("never poisoned");
+        let (volume, before) = (&*self.volume, self.reader.refresh()?.map(|snapshot| snapshot.catalogue));
         let Some(mut catalogue) = make(before.as_deref().cloned()) else { return Ok(None) };
         for folder in [HISTORY, STAGING] {
             volume.make_folder(folder).map_err(failed("make", folder))?;
         }
         sync_folder(volume, "")?;
+        if before.is_none() && catalogue.partitions.is_empty() && !exists(volume, SYM_FILE)? {
+            SymFile::create(volume)?;
+        }
+        // An earlier attempt may have made the sym file, and got no further.
+        sync_folder(volume, HISTORY)?;
         let mut sym_file = SymFile::open(volume, before.as_ref().map(|before| before.sym_bytes))?;
         catalogue.sym_bytes = sym_file.sync(volume)?;
         catalogue.serial = clock.max(before.map_or(0, |before| before.serial) + 1);
         catalogue.epoch = catalogue.serial;
-        replace_file(volume, CATALOGUE, &catalogue.to_bytes())?;
+        self.store(&catalogue, &mut is_synced)?;
         *self.sym_file.lock().expect("never poisoned") = Some(sym_file);
         // Only now, or a crash would hide that it had been deleted.
         volume.make_folder(SEGMENTS).map_err(failed("make", SEGMENTS))?;
@@ -83,11 +102,11 @@ impl Writer {
 
     /// Returns once the changed catalogue is on disk.
     pub fn commit(&self, change: impl FnOnce(&mut Catalogue)) -> Result<(), StoreError> {
-        let _committing = self.committing.lock().expect("never poisoned");
+        let mut is_synced = self.committing.lock().expect("never poisoned");
         let mut catalogue = Catalogue::clone(&self.snapshot()?.catalogue);
         change(&mut catalogue);
         catalogue.serial += 1;
-        replace_file(&*self.volume, CATALOGUE, &catalogue.to_bytes())
+        self.store(&catalogue, &mut is_synced)
     }
 
     /// Writes the rows logged since the watermark as a segment, and moves the watermark to `end`. They are those of
@@ -144,7 +163,8 @@ impl Writer {
             merge::write(&mut draft, &format!("{folder}/{}", layout.name), &snapshot.partition_of(layout, sources))?;
         }
         draft.sync()?;
-        self.set_stage(day.date, Stage::Staged)
+        let merged = layouts.iter().filter(|layout| layout.persist).map(|layout| layout.name.to_string()).collect();
+        self.change_closed(day.date, |day| (day.stage, day.merged) = (Stage::Staged, merged))
     }
 
     /// Moves a staged partition into the database.
@@ -165,24 +185,36 @@ impl Writer {
     }
 
     pub fn set_stage(&self, date: Date, stage: Stage) -> Result<(), StoreError> {
-        // A date opens again if its segments are deleted, even in the middle of a step.
-        self.commit(|catalogue| {
-            catalogue.day_mut(date).filter(|day| day.stage != Stage::Open).into_iter().for_each(|day| day.stage = stage)
-        })
+        self.change_closed(date, |day| day.stage = stage)
+    }
+
+    /// A date opens again if its segments are deleted, even in the middle of a step.
+    fn change_closed(&self, date: Date, change: impl FnOnce(&mut Day)) -> Result<(), StoreError> {
+        self.commit(|catalogue| _ = catalogue.day_mut(date).filter(|day| day.stage != Stage::Open).map(change))
     }
 
     /// Deletes a confirmed date's segments, and the partition that expires with them.
     pub fn release(&self, day: &Day) -> Result<(), StoreError> {
         let (volume, expired) = (&*self.volume, format!("{STAGING}/expired"));
         let remove = |folder: &str| volume.remove_folder(folder).map_err(failed("remove", folder));
-        if let Some(date) = day.expires
-            && self.has_partition(date)?
-        {
+        if let Some(date) = day.expires {
+            if self.has_partition(date)? {
+                remove(&expired)?;
+                rename(volume, &paths::partition(date), &expired)?;
+            } else {
+                // The move was made, but perhaps not synced.
+                sync_folder(volume, HISTORY)?;
+            }
             remove(&expired)?;
-            rename(volume, &paths::partition(date), &expired)?;
+            sync_folder(volume, STAGING)?;
         }
-        remove(&expired)?;
-        remove(&paths::segments(day.date))?;
+        // A catalogue that was made afresh knows nothing of the segments of earlier dates.
+        let catalogue = self.snapshot()?.catalogue;
+        let is_done_with = |&date: &Date| date == day.date || date < day.date && catalogue.day(date).is_none();
+        self.dates_in(SEGMENTS)?
+            .into_iter()
+            .filter(is_done_with)
+            .try_for_each(|date| remove(&paths::segments(date)))?;
         sync_folder(volume, SEGMENTS)?;
         self.commit(|catalogue| catalogue.days.retain(|other| other.date != day.date))
     }
@@ -192,6 +224,9 @@ impl Writer {
         let Snapshot { catalogue, names, .. } = self.snapshot()?;
         let fill = |&date| backfill::fill(&self.volume, date, layout, &names.domain, compression);
         let outcomes: Vec<_> = catalogue.partitions.iter().map(fill).collect();
+        // The partition that an earlier attempt was making it for may have expired since.
+        self.volume.remove_folder(STAGED_TABLE).map_err(failed("remove", STAGED_TABLE))?;
+        sync_folder(&*self.volume, STAGING)?;
         outcomes.into_iter().collect::<Result<(), _>>()?;
         self.commit(|catalogue| _ = catalogue.widths.insert(layout.name.to_string(), layout.empty.names().len()))
     }
