@@ -1,147 +1,218 @@
-//! A disk that loses what was not synced.
+//! A [`Tree`] as the store sees it: one folder of logs, or a shard's volume.
 //!
-//! A power loss keeps any of the unsynced sectors, truncations and names. A failed sync may drop what it was given
-//! while reads go on showing it, as Linux does. Any operation can be the one at which the process dies.
+//! Any operation can fail, and may then have taken effect in whole or in part. A failed sync may drop what it was
+//! given while reads go on showing it, as Linux does.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use fastrand::Rng;
+use tickstack_kdb::file::Contents;
+use tickstack_store::archive::{Stamp, Volume};
 use tickstack_store::{Disk, File};
 
-/// Far smaller than a real one, so that short records tear too.
-const SECTOR: usize = 32;
+use crate::tree::{Change, Node, Tree};
 
-#[derive(Clone, Default)]
-pub struct PretendDisk(Arc<Mutex<State>>);
+#[derive(Clone)]
+pub struct PretendDisk {
+    state: Arc<Mutex<State>>,
+    is_spared: bool,
+}
 
-#[derive(Default)]
+#[derive(Clone)]
 struct State {
-    files: Vec<Contents>,
-    names: BTreeMap<String, usize>,
-    durable_names: BTreeMap<String, usize>,
-    /// Changes succeed this many more times, and then fail.
-    changes_left: Option<u32>,
+    tree: Tree,
+    fault: Option<Fault>,
+    /// The operation at which the fault struck.
+    struck: Option<&'static str>,
     ignores_syncs: bool,
 }
 
-#[derive(Default)]
-struct Contents {
-    visible: Vec<u8>,
-    durable: Vec<u8>,
-    unsynced: Vec<Change>,
+#[derive(Clone, Copy)]
+pub struct Fault {
+    /// The one kind of operation that it counts and strikes; or `None` for all.
+    pub kind: Option<&'static str>,
+    /// So many operations succeed first.
+    pub after: u32,
+    /// Whether the process dies there, so that no later operation has any effect.
+    pub is_fatal: bool,
 }
 
-enum Change {
-    Write(usize, Vec<u8>),
-    Truncate(usize),
+/// How an operation goes.
+#[derive(PartialEq)]
+enum Fate {
+    Succeeds,
+    FailsMidway,
+    FailsAtOnce,
 }
 
-impl Change {
-    fn apply(&self, bytes: &mut Vec<u8>) {
-        match self {
-            Change::Truncate(size) => bytes.resize(*size, 0),
-            Change::Write(at, written) => {
-                bytes.resize(bytes.len().max(at + written.len()), 0);
-                bytes[*at..at + written.len()].copy_from_slice(written);
-            }
-        }
+impl Fate {
+    fn outcome(&self) -> io::Result<()> {
+        if *self == Fate::Succeeds { Ok(()) } else { Err(io::Error::other("an injected fault")) }
     }
 }
 
 impl PretendDisk {
-    pub fn new(ignores_syncs: bool) -> PretendDisk {
-        PretendDisk(Arc::new(Mutex::new(State { ignores_syncs, ..State::default() })))
+    pub fn new(seed: u64, ignores_syncs: bool) -> PretendDisk {
+        PretendDisk::holding(State { tree: Tree::new(seed), fault: None, struck: None, ignores_syncs })
+    }
+
+    fn holding(state: State) -> PretendDisk {
+        PretendDisk { state: Arc::new(Mutex::new(state)), is_spared: false }
+    }
+
+    /// Another disk in the same state, whose chances fall by `seed`.
+    pub fn copy(&self, seed: u64) -> PretendDisk {
+        let mut state = self.state().clone();
+        state.tree.rng.seed(seed);
+        PretendDisk::holding(state)
+    }
+
+    /// The same disk, for a process that faults are not aimed at.
+    pub fn spared(&self) -> PretendDisk {
+        PretendDisk { is_spared: true, ..self.clone() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("never poisoned")
+        self.state.lock().expect("never poisoned")
     }
 
     /// `None` mends the disk.
-    pub fn fail_after(&self, changes: Option<u32>) {
-        self.state().changes_left = changes;
+    pub fn set_fault(&self, fault: Option<Fault>) {
+        self.state().fault = fault;
     }
 
-    pub fn lose_power(&self, rng: &mut Rng) {
+    /// If the fault has struck, mends the disk and names the operation.
+    pub fn take_strike(&self) -> Option<&'static str> {
         let state = &mut *self.state();
-        for file in &mut state.files {
-            let kept_share = [0.0, 0.5, 0.95, 1.0][rng.usize(..4)];
-            file.unsynced
-                .drain(..)
-                .filter(|_| rng.f64() < kept_share)
-                .for_each(|change| change.apply(&mut file.durable));
-            file.visible.clone_from(&file.durable);
-        }
-        for (name, &file) in state.names.iter().filter(|_| rng.bool()) {
-            state.durable_names.retain(|_, known| *known != file);
-            state.durable_names.insert(name.clone(), file);
-        }
-        state.names.clone_from(&state.durable_names);
+        state.struck.take().inspect(|_| state.fault = None)
     }
 
-    pub fn contents(&self, name: &str) -> Vec<u8> {
-        let state = self.state();
-        state.files[state.names[name]].visible.clone()
+    pub fn lose_power(&self) {
+        self.state().tree.lose_power(&[0.0, 0.5, 0.95, 1.0]);
+    }
+
+    /// The power loss that shows any sync to be missing.
+    pub fn lose_all_unsynced(&self) {
+        self.state().tree.lose_power(&[0.0]);
+    }
+
+    fn begin(&self, operation: &'static str) -> (MutexGuard<'_, State>, Fate) {
+        let mut guard = self.state();
+        let State { tree, fault, struck, .. } = &mut *guard;
+        let fate = match fault.as_mut().filter(|_| !self.is_spared) {
+            Some(Fault { is_fatal: true, .. }) if struck.is_some() => Fate::FailsAtOnce,
+            Some(Fault { kind: Some(kind), .. }) if *kind != operation => Fate::Succeeds,
+            Some(Fault { after: 0, .. }) if struck.is_none() => {
+                *struck = Some(operation);
+                if tree.rng.bool() { Fate::FailsMidway } else { Fate::FailsAtOnce }
+            }
+            Some(Fault { after, .. }) if struck.is_none() => {
+                *after -= 1;
+                Fate::Succeeds
+            }
+            _ => Fate::Succeeds,
+        };
+        (guard, fate)
+    }
+
+    /// An operation that happens whole or not at all.
+    fn atomic<T>(&self, operation: &'static str, work: impl FnOnce(&mut Tree) -> io::Result<T>) -> io::Result<T> {
+        let (mut state, fate) = self.begin(operation);
+        let done = (fate != Fate::FailsAtOnce).then(|| work(&mut state.tree));
+        fate.outcome().and_then(|()| done.expect("it succeeded"))
+    }
+
+    fn file(&self, file: usize) -> Arc<dyn File> {
+        Arc::new(PretendFile { disk: self.clone(), file })
+    }
+}
+
+impl Volume for PretendDisk {
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.atomic("list", |tree| tree.list(folder))
+    }
+
+    fn stamp(&self, path: &str) -> io::Result<Option<Stamp>> {
+        self.atomic("stamp", |tree| match tree.find(path) {
+            Ok(Node::File(number)) => {
+                let file = &tree.files[number];
+                let (size, changed_at) = (file.visible.len() as u64, (file.changed_at as i64, 0));
+                Ok(Some(Stamp { identity: number as u64, size, changed_at }))
+            }
+            Ok(Node::Folder(number)) => Ok(Some(Stamp { identity: !number as u64, size: 0, changed_at: (0, 0) })),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        })
+    }
+
+    fn contents(&self, path: &str) -> io::Result<Contents> {
+        self.atomic("read", |tree| Ok(tree.files[tree.file(path)?].visible.clone().into()))
+    }
+
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        self.atomic("open", |tree| tree.file(path)).map(|file| self.file(file))
+    }
+
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        self.atomic("create", |tree| tree.create(path)).map(|file| self.file(file))
+    }
+
+    fn make_folder(&self, path: &str) -> io::Result<()> {
+        self.atomic("make folder", |tree| tree.make_folder(path))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.atomic("rename", |tree| tree.rename(from, to))
+    }
+
+    fn remove_folder(&self, path: &str) -> io::Result<()> {
+        let (mut state, fate) = self.begin("remove");
+        let paths = state.tree.walk(path);
+        state.part_of(paths, &fate).iter().try_for_each(|path| state.tree.unlink(path))?;
+        fate.outcome()
+    }
+
+    fn sync(&self, folder: &str) -> io::Result<()> {
+        self.atomic("sync folder", |tree| tree.sync_folder(folder))
     }
 }
 
 impl State {
-    fn spend(&mut self) -> io::Result<()> {
-        if let Some(left) = &mut self.changes_left {
-            *left = left.checked_sub(1).ok_or_else(|| io::Error::other("an injected fault"))?;
+    /// The steps of an operation that get done.
+    fn part_of<T>(&mut self, mut steps: Vec<T>, fate: &Fate) -> Vec<T> {
+        match fate {
+            Fate::Succeeds => {}
+            Fate::FailsMidway => steps.truncate(self.tree.rng.usize(..=steps.len())),
+            Fate::FailsAtOnce => steps.clear(),
         }
-        Ok(())
-    }
-
-    fn change(&mut self, file: usize, change: Change) -> io::Result<()> {
-        self.spend()?;
-        change.apply(&mut self.files[file].visible);
-        self.files[file].unsynced.push(change);
-        Ok(())
+        steps
     }
 }
 
+/// Followers read through the tickerplant's own handle, so only changes fail.
 impl Disk for PretendDisk {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.state().names.keys().cloned().collect())
+        self.state().tree.list("")
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let file = *self.state().names.get(name).ok_or(ErrorKind::NotFound)?;
-        Ok(Arc::new(PretendFile { disk: self.clone(), file }))
+        self.state().tree.file(name).map(|file| self.file(file))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let mut state = self.state();
-        state.spend()?;
-        let file = state.files.len();
-        state.files.push(Contents::default());
-        state.names.insert(name.into(), file);
-        Ok(Arc::new(PretendFile { disk: self.clone(), file }))
+        Volume::create(self, name)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut state = self.state();
-        state.spend()?;
-        let file = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
-        state.names.insert(to.into(), file);
-        Ok(())
+        Volume::rename(self, from, to)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let mut state = self.state();
-        state.spend()?;
-        state.names.remove(name);
-        Ok(())
+        self.remove_folder(name)
     }
 
     fn sync(&self) -> io::Result<()> {
-        let state = &mut *self.state();
-        state.spend()?;
-        state.durable_names.clone_from(&state.names);
-        Ok(())
+        Volume::sync(self, "")
     }
 }
 
@@ -152,37 +223,40 @@ struct PretendFile {
 
 impl File for PretendFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.state().files[self.file].visible.len() as u64)
+        Ok(self.disk.state().tree.files[self.file].visible.len() as u64)
     }
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         let (state, start) = (self.disk.state(), position as usize);
-        buffer.copy_from_slice(
-            state.files[self.file].visible.get(start..start + buffer.len()).ok_or(ErrorKind::UnexpectedEof)?,
-        );
+        let visible = &state.tree.files[self.file].visible;
+        buffer.copy_from_slice(visible.get(start..start + buffer.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
-    fn write_at(&self, position: u64, mut bytes: &[u8]) -> io::Result<()> {
-        let (mut state, mut at) = (self.disk.state(), position as usize);
-        while let Some(sector) = bytes.split_off(..bytes.len().min(SECTOR - at % SECTOR)).filter(|it| !it.is_empty()) {
-            state.change(self.file, Change::Write(at, sector.to_vec()))?;
-            at += sector.len();
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let ((mut state, fate), change) = (self.disk.begin("write"), Change::Write(position as usize, bytes.to_vec()));
+        let steps = if fate == Fate::Succeeds { vec![change] } else { change.sectors() };
+        state.part_of(steps, &fate).into_iter().for_each(|step| state.tree.change(self.file, step));
+        fate.outcome()
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.state().change(self.file, Change::Truncate(size as usize))
+        self.disk.atomic("truncate", |tree| {
+            tree.change(self.file, Change::Truncate(size as usize));
+            Ok(())
+        })
     }
 
     fn sync(&self) -> io::Result<()> {
-        let state = &mut *self.disk.state();
-        if state.ignores_syncs {
-            return Ok(());
+        let (mut state, fate) = self.disk.begin("sync file");
+        match fate {
+            Fate::Succeeds if !state.ignores_syncs => state.tree.files[self.file].sync(),
+            Fate::FailsMidway => state.tree.files[self.file].forget_unsynced(),
+            _ => {}
         }
-        let (outcome, file) = (state.spend(), &mut state.files[self.file]);
-        file.unsynced.drain(..).filter(|_| outcome.is_ok()).for_each(|change| change.apply(&mut file.durable));
-        outcome
+        fate.outcome()
     }
 }

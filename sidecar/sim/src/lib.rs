@@ -1,15 +1,35 @@
 //! A seeded simulation of the roles on a pretend network, disk and clock.
 //!
-//! It runs the real routers, tickerplants, logs and rdbs one small step at a time, in an order that the seed picks.
-//! Between steps it kills processes, cuts the power, fails syncs, drops connections, moves clocks, rolls the date and
-//! adds a shard. Throughout, it checks that an acknowledged row is stored exactly once.
+//! [`run`] takes the real routers, tickerplants, rdbs, wdbs, idbs and hdbs one small step at a time, in an order that
+//! the seed picks. Between steps, and at any operation on a disk, it kills processes, cuts the power and fails writes
+//! and syncs. It also drops connections, moves clocks, rolls the date, and adds a shard, a column and a table.
+//! Throughout, it checks that each query finds every acknowledged row exactly once, and at the end that each shard's
+//! history is a kdb+ database of the logged rows.
+//!
+//! A [`Script`] drives one shard through the same parts, in an order that a test picks.
 
 mod checker;
 mod client;
+mod database;
 mod disk;
+mod gateway;
+mod on_disk;
+mod outcome;
+mod rdb;
 mod router;
 mod rows;
+mod script;
+mod settings;
 mod shard;
+mod stream;
+mod tickerplant;
+mod tree;
+mod wdb;
 mod world;
 
-pub use world::{Options, Summary, Violation, run};
+pub use disk::PretendDisk;
+pub use outcome::{Paths, Summary, Violation};
+pub use script::Script;
+pub use settings::Settings;
+pub use shard::Mishap;
+pub use world::{Options, run};

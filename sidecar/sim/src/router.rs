@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::Poll;
 
 use tickstack_core::router::{Feed, Now, Publication, Router};
+use tickstack_spec::{Placement, ShardMap, Strategy};
 
 pub enum Call {
     Publish(Vec<u8>),
@@ -77,6 +78,10 @@ impl Connection {
     pub fn new(calls: VecDeque<Call>) -> Connection {
         Connection { calls, ..Connection::default() }
     }
+}
+
+pub fn placement(shards: usize) -> Placement {
+    ShardMap { epoch: shards as u64, shards: shards as u32, strategy: Strategy::Hash, pins: Vec::new() }.placement()
 }
 
 fn publication(body: &[u8]) -> Publication<'_> {

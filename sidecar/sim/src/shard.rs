@@ -1,153 +1,226 @@
-//! A shard's tickerplant and rdb, and the sockets that lead to them.
+//! A shard's processes and its two disks. The wdb, idb and hdb share a machine, and the tickerplant has another.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use tickstack_core::router::{Now, Router};
-use tickstack_core::tickerplant::{Cursor, Link, Tickerplant, TickerplantError};
-use tickstack_core::wire::{End, Event, Receipt, Write};
-use tickstack_core::{Cut, Offset, Rdb, RdbError, Schema};
-use tickstack_kdb::ipc::{HEADER_BYTES, Header};
-use tickstack_spec::Durability;
-use tickstack_store::{StoreError, SyncJob};
+use tickstack_core::{Cut, Hdb, Idb, Part, Schema, Scope, Wait};
+use tickstack_kdb::Date;
+use tickstack_spec::Role;
 
-use crate::Violation;
-use crate::disk::PretendDisk;
+use crate::disk::{Fault, PretendDisk};
+use crate::rdb::RdbProcess;
+use crate::tickerplant::TickerplantProcess;
+use crate::wdb::{Turn, WdbProcess};
+use crate::{Paths, Settings, Violation, on_disk, rows};
+
+pub const STORING_ROLES: [Role; 4] = [Role::Rdb, Role::Wdb, Role::Idb, Role::Hdb];
+/// With nothing going wrong, the wdb must have nothing left to do within so many turns.
+const MAX_TURNS: usize = 2000;
+
+/// What follows when an operation of the wdb fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    /// It opens again on the same writer, or tries the step again.
+    Error,
+    Kill,
+    PowerLoss,
+}
 
 pub struct Shard {
-    pub disk: PretendDisk,
-    schema: Arc<Schema>,
-    /// `None` until it has been told where the logs begin.
-    pub rdb: Option<Rdb>,
-    /// `None` while the tickerplant is down.
-    pub up: Option<Running>,
-}
-
-/// All that a crash of the tickerplant takes with it.
-pub struct Running {
-    core: Tickerplant,
-    sync: Option<SyncJob>,
-    pub sockets: Vec<Socket>,
-    /// The rdb's stream, and the bytes on their way to it.
-    pub follower: Option<(Cursor, Vec<u8>)>,
-}
-
-/// A router's connection. Once the router has left it, what it had sent can still arrive.
-#[derive(Default)]
-pub struct Socket {
-    pub router: Option<usize>,
-    link: Link,
-    writes: VecDeque<Bytes>,
-    receipts: Vec<u8>,
+    pub settings: Settings,
+    /// The roles that have learnt of the added column and table.
+    pub widened: Vec<Role>,
+    pub tickerplant: TickerplantProcess,
+    /// `None` until an idb has given it a cut.
+    pub rdb: Option<RdbProcess>,
+    pub volume: PretendDisk,
+    pub wdb: WdbProcess,
+    pub idb: Idb,
+    pub hdb: Hdb,
+    /// The last date that the wdb has asked the hdb to confirm.
+    confirmed: Option<Date>,
+    mishap: Mishap,
+    /// The kind of operation at which the last planned mishap struck.
+    pub struck: Option<&'static str>,
+    pub paths: Paths,
 }
 
 impl Shard {
-    pub fn new(schema: Arc<Schema>, disk: PretendDisk) -> Shard {
-        Shard { disk, schema, rdb: None, up: None }
+    pub fn new(settings: Settings, logs: PretendDisk, volume: PretendDisk) -> Shard {
+        Shard {
+            settings,
+            widened: Vec::new(),
+            tickerplant: TickerplantProcess::new(logs),
+            rdb: None,
+            wdb: WdbProcess::new(&volume),
+            idb: Idb::new(Arc::new(volume.spared())),
+            hdb: Hdb::new(Arc::new(volume.spared())),
+            volume,
+            confirmed: None,
+            mishap: Mishap::Error,
+            struck: None,
+            paths: Paths::default(),
+        }
     }
 
-    pub fn end(&self) -> Option<End> {
-        self.up.as_ref().map(|up| up.core.end())
+    pub fn schema(&self, role: Role) -> &'static Arc<Schema> {
+        rows::schema(self.widened.contains(&role))
     }
 
-    /// Returns how many torn bytes recovery cut.
-    pub fn start(&mut self, durability: Durability, now: Now) -> Result<u64, Violation> {
-        let opened = Tickerplant::open(Arc::new(self.disk.clone()), durability, now.date, now.clock as u64);
-        let Some((core, recovered)) = self.survive(opened)? else { return Ok(0) };
-        self.up = Some(Running { core, sync: None, sockets: Vec::new(), follower: None });
-        Ok(recovered.cut_bytes)
+    pub fn widen(&mut self, role: Role) {
+        self.widened.push(role);
+        let schema = self.schema(Role::Rdb);
+        self.rdb.iter_mut().for_each(|rdb| rdb.core.set_schema(schema));
     }
 
-    /// An injected fault stops the process, as a real one does. Any other error is the store's own.
-    fn survive<T>(&mut self, outcome: Result<T, StoreError>) -> Result<Option<T>, Violation> {
-        match outcome {
-            Ok(done) => Ok(Some(done)),
-            Err(StoreError::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::Other => {
-                self.up = None;
-                self.disk.fail_after(None);
-                Ok(None)
+    pub fn restart(&mut self, role: Role) {
+        match role {
+            Role::Rdb => self.rdb = None,
+            Role::Wdb => self.wdb = WdbProcess::new(&self.volume),
+            Role::Idb => self.idb = Idb::new(Arc::new(self.volume.spared())),
+            Role::Hdb => self.hdb = Hdb::new(Arc::new(self.volume.spared())),
+            _ => self.tickerplant.up = None,
+        }
+    }
+
+    /// Those that use the volume.
+    pub fn restart_machine(&mut self) {
+        [Role::Wdb, Role::Idb, Role::Hdb].into_iter().for_each(|role| self.restart(role));
+    }
+
+    pub fn lose_power(&mut self) {
+        self.volume.lose_power();
+        self.restart_machine();
+    }
+
+    /// It will strike once so many more of the wdb's operations have succeeded.
+    pub fn plan(&mut self, mishap: Mishap, after: u32) {
+        self.plan_for(None, mishap, after);
+    }
+
+    /// As [`Shard::plan`], counting only one kind of operation.
+    pub fn plan_for(&mut self, kind: Option<&'static str>, mishap: Mishap, after: u32) {
+        (self.mishap, self.struck) = (mishap, None);
+        self.volume.set_fault(Some(Fault { kind, after, is_fatal: mishap != Mishap::Error }));
+    }
+
+    /// Returns whether there was anything to do.
+    pub fn write_down(&mut self, now: i64) -> Result<bool, Violation> {
+        let turn = self.wdb.write_down(self.schema(Role::Wdb), &self.settings, now);
+        self.survive(turn)
+    }
+
+    /// Returns whether there was anything to do.
+    pub fn roll(&mut self, now: i64, pick: usize) -> Result<bool, Violation> {
+        let (own, hdbs) = (self.schema(Role::Wdb), self.schema(Role::Hdb));
+        let turn = self.wdb.roll(own, &self.settings, now, pick, |date| {
+            self.confirmed = Some(date);
+            self.hdb.check(date, hdbs)
+        });
+        self.survive(turn)
+    }
+
+    fn survive(&mut self, turn: Turn) -> Result<bool, Violation> {
+        let Some((name, outcome)) = turn else { return Ok(false) };
+        let Some(operation) = self.volume.take_strike() else { return outcome.map(|()| true) };
+        self.struck = Some(operation);
+        self.paths.note(format!("{:?} in {name}", self.mishap));
+        match self.mishap {
+            Mishap::Error => {}
+            Mishap::Kill => self.restart(Role::Wdb),
+            Mishap::PowerLoss => {
+                // The idb may have passed on a commit that was not yet synced.
+                if self.rdb.is_some() {
+                    self.look(Role::Idb)?;
+                    self.shed();
+                }
+                self.lose_power();
             }
-            Err(error) => Err(Violation::Failed(error.to_string())),
         }
+        Ok(true)
     }
 
-    /// Connects the router if need be, then moves one frame each way.
-    pub fn exchange(&mut self, shard: usize, number: usize, router: &mut Router) -> Result<(), Violation> {
-        let Some(up) = &mut self.up else { return Ok(()) };
-        let Some(socket) = up.sockets.iter_mut().find(|socket| socket.router == Some(number)) else {
-            up.sockets.push(Socket { router: Some(number), ..Socket::default() });
-            router.handle_connected(shard, up.core.end());
-            return Ok(());
-        };
-        socket.writes.extend(router.poll_frame(shard));
-        if let Some(body) = take_frame(&mut socket.receipts) {
-            router.handle_receipt(shard, Receipt::read(&body)?);
-        }
-        Ok(())
+    /// Gives each of the wdb's threads a turn. Returns whether anything was left to do.
+    pub fn take_turns(&mut self, now: &mut i64, keeps_up: bool) -> Result<bool, Violation> {
+        *now += 1000 + self.settings.grace.as_nanos() as i64;
+        self.wdb.fetch(&mut self.tickerplant, keeps_up)?;
+        let position = self.wdb.position();
+        self.write_down(*now)?;
+        Ok(self.roll(*now, 0)? || self.wdb.position() != position || position != self.tickerplant.synced())
     }
 
-    /// Gives the tickerplant the next write on one of its sockets.
-    pub fn receive(&mut self, pick: usize) -> Result<(), Violation> {
-        let Some(up) = &mut self.up else { return Ok(()) };
-        up.sockets.retain(|socket| socket.router.is_some() || !socket.writes.is_empty());
-        let Some(socket) = pick.checked_rem(up.sockets.len()).map(|index| &mut up.sockets[index]) else {
-            return Ok(());
-        };
-        let received = match socket.writes.pop_front() {
-            Some(frame) => up.core.receive(&mut socket.link, Write::read(&frame[HEADER_BYTES..])?),
-            None => Ok(()),
-        };
-        match received {
-            Err(TickerplantError::Store(error)) => self.survive::<()>(Err(error)).map(drop),
-            received => {
-                received.map(|()| up.core.put_receipts(&mut socket.link, &mut socket.receipts)).map_err(Into::into)
+    /// Runs the wdb until it has read all that is synced, and has finished every roll.
+    pub fn finish(&mut self, now: &mut i64, keeps_up: bool) -> Result<(), Violation> {
+        for _ in 0..MAX_TURNS {
+            // Twice, because the grace of a date begins at the turn after it is confirmed.
+            if !self.take_turns(now, keeps_up)? && !self.take_turns(now, keeps_up)? {
+                return Ok(());
             }
         }
+        Err(Violation::Stuck)
     }
 
-    /// Begins a sync, or finishes the one begun.
-    pub fn sync(&mut self) -> Result<(), Violation> {
-        let Some(up) = &mut self.up else { return Ok(()) };
-        let outcome = match up.sync.take() {
-            Some(job) => job.run().map(|through| up.core.finish_sync(through)),
-            None => {
-                up.sync = up.core.begin_sync();
-                Ok(())
-            }
-        };
-        self.survive(outcome).map(drop)
-    }
-
-    pub fn look_at_clock(&mut self, now: Now) -> Result<(), Violation> {
-        let outcome = self.up.as_mut().map_or(Ok(()), |up| up.core.advance_to(now.date));
-        self.survive(outcome).map(drop)
-    }
-
-    /// Connects the rdb if need be, then moves one event. Returns whether it had to start afresh.
-    pub fn follow(&mut self) -> Result<bool, Violation> {
-        let Some(up) = &mut self.up else { return Ok(false) };
-        let Some((cursor, bytes)) = &mut up.follower else {
-            let from = self.rdb.as_ref().map(|rdb| rdb.offset().unwrap_or(rdb.cut().offset));
-            let ((cursor, start), mut bytes) = (up.core.resume(from)?, Vec::new());
-            let offset = Offset { position: cursor.position(), ..up.core.end().offset };
-            self.rdb.get_or_insert_with(|| Rdb::new(self.schema.clone(), Cut { serial: 0, offset, history: None }));
-            start.put_frame(&mut bytes);
-            up.follower = Some((cursor, bytes));
-            return Ok(false);
-        };
-        let body = take_frame(bytes);
-        cursor.put_event(bytes, up.core.end().offset.position)?;
-        let Some(event) = body.as_deref().map(Event::read).transpose()? else { return Ok(false) };
-        match self.rdb.as_mut().expect("it has a stream").apply(&event) {
-            Err(RdbError::Astray) => up.follower = None,
-            applied => applied?,
+    /// Has the idb or the hdb take in what the wdb has committed.
+    pub fn look(&mut self, role: Role) -> Result<(), Violation> {
+        if role == Role::Idb {
+            return Ok(self.idb.refresh(self.schema(role))?);
         }
-        Ok(up.follower.is_none())
+        self.hdb.refresh()?;
+        self.hdb.scrub(self.schema(role), false);
+        self.hdb.trouble().map_or(Ok(()), |trouble| Err(Violation::Failed(trouble)))
     }
-}
 
-fn take_frame(bytes: &mut Vec<u8>) -> Option<Vec<u8>> {
-    let header = Header::parse(*bytes.first_chunk()?).expect("roles write sound frames");
-    Some(bytes.drain(..header.len).skip(HEADER_BYTES).collect())
+    /// Gives the rdb the idb's cut.
+    pub fn shed(&mut self) {
+        let (Some(cut), schema) = (self.idb.cut(), self.schema(Role::Rdb)) else { return };
+        self.rdb.get_or_insert_with(|| RdbProcess::new(schema, cut)).adopt(cut, &mut self.paths);
+    }
+
+    pub fn follow(&mut self) -> Result<(), Violation> {
+        self.rdb.as_mut().map_or(Ok(()), |rdb| rdb.follow(&mut self.tickerplant, &mut self.paths))
+    }
+
+    pub fn cut(&self, role: Role) -> Option<Cut> {
+        match role {
+            Role::Rdb => self.rdb.as_ref().map(|rdb| rdb.core.cut()),
+            Role::Idb => self.idb.cut(),
+            _ => self.hdb.cut(),
+        }
+    }
+
+    /// The last date that retention may have taken from the history.
+    pub fn expired(&self) -> Option<Date> {
+        Some(Date(self.confirmed?.0 - self.settings.history_days? as i32))
+    }
+
+    /// A tier's share of the scope's rows, for a query that has run for `age`.
+    pub fn ask(&mut self, role: Role, scope: &Scope, age: Duration) -> Result<Result<Vec<Part>, Wait>, Violation> {
+        let holdings = match role {
+            Role::Rdb => {
+                return Ok(self.rdb.as_mut().map_or(Err(Wait::Behind), |rdb| rdb.parts(scope, &mut self.paths)));
+            }
+            Role::Idb => self.idb.holdings(scope),
+            _ => self.hdb.holdings(scope),
+        };
+        let schema = self.schema(role);
+        // The real gateway would have given such a query up.
+        let is_overdue = age >= self.settings.grace && self.confirmed >= Some(scope.end.position.date);
+        match holdings.map(|holdings| on_disk::parts(&holdings, schema, &mut self.paths)) {
+            Ok(Err(Violation::Failed(_))) if is_overdue => Ok(Err(Wait::Gone)),
+            Err(Wait::Gone) if !is_overdue => Err(Violation::Failed("segments went within their grace".into())),
+            Ok(Err(Violation::Failed(failure))) => {
+                // A process that has not looked for longer than the grace may find files gone. That fails a query,
+                // and must never shorten an answer.
+                let history = self.cut(role).map(|cut| cut.history);
+                self.look(role)?;
+                if self.cut(role).map(|cut| cut.history) == history {
+                    return Err(Violation::Failed(failure));
+                }
+                self.paths.note("files go under a stalled reader");
+                Ok(Err(Wait::Behind))
+            }
+            Ok(parts) => parts.map(Ok),
+            Err(wait) => Ok(Err(wait)),
+        }
+    }
 }

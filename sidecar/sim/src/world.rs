@@ -1,26 +1,22 @@
 //! The stack, its clients, and the seeded choice of what happens next.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
+use tickstack_core::ALL_DATES;
 use tickstack_core::router::{Now, Router};
-use tickstack_core::{ALL_DATES, Offset, Schema, Scope, Snapshot, Wait};
-use tickstack_kdb::ipc::decode;
-use tickstack_kdb::log::LogReader;
-use tickstack_kdb::{Atom, Date, Value};
-use tickstack_spec::{Durability, Placement, ShardMap, Strategy};
-use tickstack_store::{Disk, log_name};
+use tickstack_kdb::Date;
+use tickstack_spec::{Durability, Role};
 
-use crate::checker::Checker;
+use crate::checker::{Checker, Places};
 use crate::client::Client;
-use crate::disk::PretendDisk;
-use crate::router::{Connection, RouterProcess};
-use crate::rows;
-use crate::shard::Shard;
+use crate::disk::{Fault, PretendDisk};
+use crate::gateway::Gateway;
+use crate::router::{Connection, RouterProcess, placement};
+use crate::shard::{Mishap, STORING_ROLES, Shard};
+use crate::{Settings, Summary, Violation, database, rows};
 
 const ROUTERS: usize = 2;
-const FAULTY_STEPS: usize = 4000;
-/// With nothing going wrong, all must be settled within this many more.
+const FAULTY_STEPS: usize = 5000;
+/// With nothing going wrong, every client must be answered within this many more.
 const CALM_STEPS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,48 +28,18 @@ pub struct Options {
     pub ignores_syncs: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Violation {
-    /// An acknowledged row is missing.
-    Lost(i64),
-    Repeated(i64),
-    OutOfOrder(i64),
-    Altered,
-    /// Read as kdb+ would read them, the logs hold other rows than the rdbs.
-    LogsDiffer,
-    Stuck,
-    /// A role reported an error that no injected fault explains.
-    Failed(String),
-}
-
-impl<E: std::error::Error> From<E> for Violation {
-    fn from(error: E) -> Self {
-        Violation::Failed(error.to_string())
-    }
-}
-
-/// What a run went through, so that a test can tell that the faults bit.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Summary {
-    pub acknowledged_rows: u64,
-    pub queries: u64,
-    pub torn_bytes: u64,
-    pub rdbs_started_afresh: u64,
-    pub fenced_calls: u64,
-}
-
 struct World {
     rng: Rng,
     options: Options,
-    schema: Arc<Schema>,
+    settings: Settings,
     now: Now,
+    max_shards: usize,
     shards: Vec<Shard>,
     routers: Vec<RouterProcess>,
+    gateway: Gateway,
     clients: Vec<Client>,
     connections_made: usize,
     checker: Checker,
-    /// A query in progress: its offsets, and how many rows had been acknowledged when it began.
-    query: Option<(Vec<Offset>, usize)>,
     summary: Summary,
 }
 
@@ -81,54 +47,64 @@ struct World {
 pub fn run(seed: u64, options: Options) -> Result<Summary, Violation> {
     let mut world = World::new(seed, options);
     // Some runs are mostly calm and some are storms.
-    let fault_rate = [0.005, 0.02, 0.08][world.rng.usize(..3)];
-    for _ in 0..FAULTY_STEPS {
-        if world.rng.f64() < fault_rate { world.fault() } else { world.step(true)? }
+    let fault_rate = [0.01, 0.04, 0.12][world.rng.usize(..3)];
+    let edited_at = world.rng.usize(..FAULTY_STEPS);
+    for number in 0..FAULTY_STEPS {
+        if world.rng.f64() < fault_rate {
+            world.fault()?
+        } else {
+            world.step(true)?
+        }
+        if number >= edited_at && number % 50 == 0 {
+            world.spread_edit();
+        }
     }
-    world.shards.iter().for_each(|shard| shard.disk.fail_after(None));
+    for shard in &world.shards {
+        [&shard.tickerplant.disk, &shard.volume].into_iter().for_each(|disk| disk.set_fault(None));
+    }
     for _ in 0..CALM_STEPS {
         world.step(false)?;
-        if let Some(ids) = world.settled()? {
-            world.summary.acknowledged_rows = world.checker.acknowledged.len() as u64;
-            return if world.logged_ids()? == ids { Ok(world.summary) } else { Err(Violation::LogsDiffer) };
+        if world.clients.iter().all(Client::is_done) && world.shards.iter().all(|it| it.tickerplant.up.is_some()) {
+            return world.finish();
         }
     }
     Err(Violation::Stuck)
 }
 
-fn placement(shards: usize) -> Placement {
-    ShardMap { epoch: shards as u64, shards: shards as u32, strategy: Strategy::Hash, pins: Vec::new() }.placement()
-}
-
 impl World {
     fn new(seed: u64, options: Options) -> World {
+        let mut rng = Rng::with_seed(seed);
         let mut world = World {
-            rng: Rng::with_seed(seed),
+            settings: Settings::pick(&mut rng),
+            max_shards: [1, 2, 2, 4][rng.usize(..4)],
+            rng,
             options,
-            schema: Arc::new(Schema::new(&rows::tables())),
             now: Now { clock: 1 << 40, stamp: 0, date: Date(9000) },
             shards: Vec::new(),
             routers: Vec::new(),
+            gateway: Gateway::default(),
             clients: [None, None, Some("north"), Some("south")].map(Client::new).into(),
             connections_made: 0,
             checker: Checker::default(),
-            query: None,
             summary: Summary::default(),
         };
-        (0..world.rng.usize(1..=2)).for_each(|_| world.add_shard());
+        (0..world.rng.usize(1..=world.max_shards.min(2))).for_each(|_| world.add_shard());
         world.routers = (0..ROUTERS).map(|number| world.start_router(number)).collect();
         world
     }
 
     /// Every router hears of a shard before any sends rows to it.
     fn add_shard(&mut self) {
-        self.shards.push(Shard::new(self.schema.clone(), PretendDisk::new(self.options.ignores_syncs)));
+        let [logs, volume] = [(); 2].map(|()| PretendDisk::new(self.rng.u64(..), self.options.ignores_syncs));
+        let mut shard = Shard::new(self.settings.clone(), logs, volume);
+        STORING_ROLES.into_iter().filter(|_| self.checker.is_wide).for_each(|role| shard.widen(role));
+        self.shards.push(shard);
         self.routers.iter_mut().for_each(|router| router.core.reshard(self.shards.len(), placement(router.placed_on)));
     }
 
     fn start_router(&mut self, number: usize) -> RouterProcess {
-        let shards = self.shards.len();
-        let core = Router::new(self.schema.clone(), shards, placement(shards), self.rng.u64(..), number as u32);
+        let (shards, schema) = (self.shards.len(), rows::schema(self.checker.is_wide).clone());
+        let core = Router::new(schema, shards, placement(shards), self.rng.u64(..), number as u32);
         RouterProcess {
             core,
             connections: Default::default(),
@@ -137,32 +113,64 @@ impl World {
         }
     }
 
+    /// Tells one more process of the added column and table. Routers and feeds learn last.
+    fn spread_edit(&mut self) {
+        let mut unaware: Vec<_> =
+            (0..self.shards.len()).flat_map(|index| STORING_ROLES.map(|it| (index, it))).collect();
+        unaware.retain(|(index, role)| !self.shards[*index].widened.contains(role));
+        if let Some((index, role)) = self.rng.choice(unaware) {
+            self.shards[index].widen(role);
+        } else if !std::mem::replace(&mut self.checker.is_wide, true) {
+            self.routers.iter_mut().for_each(|router| router.core.set_schema(rows::schema(true).clone()));
+        }
+    }
+
     fn step(&mut self, publishing: bool) -> Result<(), Violation> {
         self.now.clock += self.rng.i64(0..1000);
         let (index, number) = (self.rng.usize(..self.shards.len()), self.rng.usize(..ROUTERS));
         let (shard, router) = (&mut self.shards[index], &mut self.routers[number]);
-        match self.rng.u8(..100) {
-            _ if shard.up.is_none() && self.rng.u8(..4) == 0 => {
-                self.summary.torn_bytes += shard.start(self.options.durability, self.now)?;
+        match self.rng.u8(..140) {
+            _ if shard.tickerplant.up.is_none() && self.rng.u8(..4) == 0 => {
+                shard.tickerplant.start(self.options.durability, self.now)?;
             }
             0..8 => self.act_as_client(publishing),
             8..22 => {
                 if let Some(connection) = self.rng.choice(router.connections.keys().copied()) {
-                    self.summary.fenced_calls += router.read(connection, self.rng.usize(1..5), self.now);
+                    let refusals = router.read(connection, self.rng.usize(1..5), self.now);
+                    self.summary.paths.note_if(refusals > 0, "a call is fenced");
                 }
             }
-            22..50 => shard.exchange(index, number, &mut router.core)?,
-            50..74 => shard.receive(self.rng.usize(..))?,
-            74..82 => shard.sync()?,
-            82..97 => self.summary.rdbs_started_afresh += u64::from(shard.follow()?),
-            97 => shard.look_at_clock(self.now)?,
-            98 if router.placed_on < self.shards.len() => {
-                router.placed_on = self.shards.len();
-                router.core.reshard(self.shards.len(), placement(router.placed_on));
+            22..50 => shard.tickerplant.exchange(index, number, &mut router.core)?,
+            50..74 => shard.tickerplant.receive(self.rng.usize(..))?,
+            74..82 => shard.tickerplant.sync()?,
+            82..97 => shard.follow()?,
+            97 => shard.tickerplant.advance_to(self.now.date)?,
+            98 => {
+                if std::mem::replace(&mut router.placed_on, self.shards.len()) < self.shards.len() {
+                    router.core.reshard(self.shards.len(), placement(router.placed_on));
+                }
             }
-            _ => self.advance_query()?,
+            99..105 => shard.wdb.fetch(&mut shard.tickerplant, self.rng.u8(..4) == 0)?,
+            105..113 => _ = shard.write_down(self.now.clock)?,
+            113..119 => _ = shard.roll(self.now.clock, self.rng.usize(..))?,
+            119..123 => shard.look(Role::Idb)?,
+            123..126 => shard.look(Role::Hdb)?,
+            126..129 => shard.shed(),
+            129 => shard.tickerplant.delete_logs(shard.hdb.history(), self.settings.log_days)?,
+            _ => self.query()?,
         }
         Ok(())
+    }
+
+    fn query(&mut self) -> Result<(), Violation> {
+        if !self.gateway.is_idle() {
+            return self.gateway.advance(&mut self.shards, &self.checker, self.now.clock, &mut self.rng);
+        } else if self.rng.u8(..6) > 0 {
+            return Ok(());
+        }
+        let first = self.now.date.0 - self.rng.i32(-1..3);
+        let dates = if self.rng.u8(..3) == 0 { Date(first)..=Date(first + self.rng.i32(0..2)) } else { ALL_DATES };
+        self.gateway.begin(&mut self.shards, dates, &self.checker, self.now.clock)
     }
 
     fn act_as_client(&mut self, publishing: bool) {
@@ -176,7 +184,11 @@ impl World {
             self.connections_made += 1;
             let (calls, process) = (client.connect(router, self.connections_made), &mut self.routers[router]);
             process.connections.insert(self.connections_made, Connection::new(calls));
-            return self.shards.iter().filter_map(Shard::end).for_each(|end| process.core.observe(end));
+            return self
+                .shards
+                .iter()
+                .filter_map(|shard| shard.tickerplant.end())
+                .for_each(|end| process.core.observe(end));
         };
         if publishing && self.rng.u8(..4) > 0 {
             let sequence = if client.producer.is_some() { index } else { number };
@@ -188,27 +200,26 @@ impl World {
         client.take_replies(connection, &mut self.checker);
     }
 
-    fn fault(&mut self) {
+    fn fault(&mut self) -> Result<(), Violation> {
         let (index, number) = (self.rng.usize(..self.shards.len()), self.rng.usize(..ROUTERS));
-        let shard = &mut self.shards[index];
-        match self.rng.u8(..22) {
-            0..4 if self.options.disk_faults => {
-                shard.up = None;
-                shard.disk.lose_power(&mut self.rng);
+        let has_room = self.shards.len() < self.max_shards;
+        let (shard, disk_faults) = (&mut self.shards[index], self.options.disk_faults);
+        match self.rng.u8(..44) {
+            0..4 if disk_faults => {
+                shard.restart(Role::Tickerplant);
+                shard.tickerplant.disk.lose_power();
             }
-            4..7 if self.options.disk_faults => shard.disk.fail_after(Some(self.rng.u32(..12))),
-            0..9 => shard.up = None,
+            4..7 if disk_faults => {
+                shard.tickerplant.disk.set_fault(Some(Fault { kind: None, after: self.rng.u32(..8), is_fatal: true }))
+            }
+            0..9 => shard.restart(Role::Tickerplant),
             9..12 => self.cut_links(number, index..index + 1),
             12 => {
                 self.cut_links(number, 0..self.shards.len());
                 self.routers[number] = self.start_router(number);
             }
-            13 | 14 => {
-                if self.rng.bool() {
-                    shard.rdb = None;
-                }
-                shard.up.iter_mut().for_each(|up| up.follower = None);
-            }
+            13 => shard.rdb.iter_mut().for_each(|rdb| rdb.stream.disconnect()),
+            14 => shard.wdb.flusher.iter_mut().for_each(|(_, stream)| stream.disconnect()),
             // The client times out and leaves, while the router goes on serving what it had sent.
             15..18 => self.rng.choice(&mut self.clients).into_iter().for_each(|client| client.connection = None),
             18 => {
@@ -217,70 +228,73 @@ impl World {
             }
             19 => self.routers[number].skew = self.rng.i64(-(1 << 30)..1 << 30),
             20 => self.now.date.0 += 1,
-            _ if self.shards.len() < 4 => self.add_shard(),
-            _ => {}
-        }
-    }
-
-    fn cut_links(&mut self, router: usize, shards: std::ops::Range<usize>) {
-        let sockets = self.shards[shards].iter_mut().flat_map(|shard| &mut shard.up).flat_map(|up| &mut up.sockets);
-        sockets.filter(|socket| socket.router == Some(router)).for_each(|socket| socket.router = None);
-    }
-
-    fn ends(&self) -> Option<Vec<Offset>> {
-        self.shards.iter().map(|shard| Some(shard.end()?.offset)).collect()
-    }
-
-    fn snapshots(&mut self, ends: &[Offset]) -> Result<Vec<Snapshot>, Wait> {
-        let snapshot = |(shard, &end): (&mut Shard, _)| {
-            let rdb = shard.rdb.as_mut().ok_or(Wait::Behind)?;
-            rdb.snapshot(&Scope { end, cut: rdb.cut(), dates: ALL_DATES })
-        };
-        self.shards.iter_mut().zip(ends).map(snapshot).collect()
-    }
-
-    /// As a gateway does: fixes the offsets first, and reads the rows some time later.
-    fn advance_query(&mut self) -> Result<(), Violation> {
-        let Some((ends, acknowledged)) = self.query.take() else {
-            self.query = self.ends().map(|ends| (ends, self.checker.acknowledged.len()));
-            return Ok(());
-        };
-        match self.snapshots(&ends) {
-            Ok(snapshots) => self.summary.queries += self.checker.check(&snapshots, acknowledged).map(|_| 1)?,
-            Err(Wait::Behind) => self.query = Some((ends, acknowledged)),
-            Err(Wait::Gone | Wait::Moved) => {}
+            21 => {
+                let router = &mut self.routers[number].core;
+                let open = router.date(self.now);
+                router.close_date(open, Date(open.0 + 1))?;
+            }
+            22 if has_room => self.add_shard(),
+            22..26 => self.rng.choice(STORING_ROLES).into_iter().for_each(|role| self.shards[index].restart(role)),
+            26 => self.gateway.cuts.clear(),
+            27..29 if disk_faults => shard.lose_power(),
+            _ => self.trip_wdb(index)?,
         }
         Ok(())
     }
 
-    /// Every stored id, once each client has been acknowledged and the rdbs have caught up.
-    fn settled(&mut self) -> Result<Option<Vec<i64>>, Violation> {
-        let ends = self.clients.iter().all(Client::is_done).then(|| self.ends()).flatten();
-        let snapshots = ends.and_then(|ends| self.snapshots(&ends).ok());
-        snapshots.map(|snapshots| self.checker.check(&snapshots, self.checker.acknowledged.len())).transpose()
+    /// The steps of a roll are short and far apart, so a mishap that is left to chance would seldom strike one.
+    fn trip_wdb(&mut self, index: usize) -> Result<(), Violation> {
+        let mishaps = [Mishap::Kill, Mishap::Error, Mishap::PowerLoss];
+        let (shard, mishap) =
+            (&mut self.shards[index], mishaps[self.rng.usize(..3) * usize::from(self.options.disk_faults)]);
+        // Each commit is a rename.
+        let (kind, reach) = [(Some("rename"), 2), (None, 10), (None, 20), (None, 60), (None, 250)][self.rng.usize(..5)];
+        shard.plan_for(kind, mishap, self.rng.u32(..reach));
+        if !shard.roll(self.now.clock, self.rng.usize(..))? && shard.wdb.flusher.is_some() {
+            shard.wdb.fetch(&mut shard.tickerplant, false)?;
+            shard.write_down(self.now.clock)?;
+        }
+        if self.rng.bool() {
+            shard.volume.set_fault(None);
+        }
+        Ok(())
     }
 
-    /// Reads the logs without their side files.
-    fn logged_ids(&self) -> Result<Vec<i64>, Violation> {
-        let mut ids = Vec::new();
-        for disk in self.shards.iter().map(|shard| &shard.disk) {
-            let names = disk.list()?;
-            for name in (9000..=self.now.date.0).map(|day| log_name(Date(day))).filter(|name| names.contains(name)) {
-                // A crash can leave a date that never opened with a log that never got its header.
-                let contents = disk.contents(&name);
-                if !names.contains(&format!("{name}.side")) {
-                    continue;
-                }
-                let mut log = LogReader::new(&contents[..])?;
-                while let Some(message) = log.next_message()? {
-                    let column = decode(message)?.item(2).and_then(|columns| columns.item(2));
-                    ids.extend(
-                        column.iter().flat_map(Value::items).filter_map(|id| id.as_atom().and_then(Atom::as_integer)),
-                    );
-                }
-            }
+    fn cut_links(&mut self, router: usize, shards: std::ops::Range<usize>) {
+        let sockets =
+            self.shards[shards].iter_mut().flat_map(|shard| &mut shard.tickerplant.up).flat_map(|up| &mut up.sockets);
+        sockets.filter(|socket| socket.router == Some(router)).for_each(|socket| socket.router = None);
+    }
+
+    /// Checks a query, closes the last date, lets every roll finish, and checks what a power loss then leaves.
+    fn finish(mut self) -> Result<Summary, Violation> {
+        // There is no cut until a wdb has begun.
+        for shard in &mut self.shards {
+            shard.wdb.flusher = None;
+            shard.write_down(self.now.clock)?;
+            shard.wdb.fetch(&mut shard.tickerplant, false)?;
+            shard.write_down(self.now.clock)?;
         }
-        ids.sort();
-        Ok(ids)
+        self.gateway.check_now(&mut self.shards, &self.checker)?;
+
+        let ends = self.shards.iter().filter_map(|shard| shard.tickerplant.end());
+        let next = Date(ends.map(|end| end.offset.position.date.0).max().unwrap_or_default() + 1);
+        let mut places = Places::new();
+        for shard in &mut self.shards {
+            shard.tickerplant.advance_to(next)?;
+            shard.finish(&mut self.now.clock, false)?;
+            if self.options.disk_faults {
+                shard.volume.lose_all_unsynced();
+                shard.restart_machine();
+                shard.finish(&mut self.now.clock, false)?;
+            }
+            places.extend(database::check(shard)?);
+        }
+        self.checker.check_order(&places)?;
+        self.gateway.check_now(&mut self.shards, &self.checker)?;
+
+        let mut paths = self.summary.paths;
+        paths.0.extend(self.shards.into_iter().flat_map(|shard| [shard.paths.0, shard.tickerplant.paths.0]).flatten());
+        Ok(Summary { acknowledged_rows: self.checker.acknowledged.len(), reads: self.gateway.reads, paths })
     }
 }

@@ -1,0 +1,7 @@
+mod interruptions;
+mod promises;
+mod repairs;
+
+use tickstack_kdb::Date;
+
+const FIRST: Date = Date(9000);
