@@ -23,9 +23,8 @@ MAX_MERGE_TO_COPY = 3
 # An rdb also holds what arrives during a flush, so both days must come at one pace.
 ROWS_PER_SECOND = 1_000_000
 SAMPLE_SECONDS = 0.002
-# Both days last as long. By size their segments are alike; by time the larger day's are ten times as large.
+DEFAULT: Mapping[str, str] = {}
 BY_SIZE = {"maxBytes": "8Mi", "interval": "24h"}
-POLICIES: dict[str, Mapping[str, str]] = {"every 8 MiB": BY_SIZE, "every 5 minutes (default)": {}}
 
 
 class Run(NamedTuple):
@@ -38,32 +37,43 @@ class Run(NamedTuple):
 
 
 def run(settings: Settings) -> None:
-    runs: dict[str, list[Run]] = {name: [] for name in POLICIES}
-    for quotes in (settings.quotes // GROWTH, settings.quotes):
-        market = day.simulate(quotes)
-        frames = list(day.as_updates(market))
-        for name, policy in POLICIES.items():
-            print(f"writedown: {quotes:,} quotes, flushing {name}", file=sys.stderr)
-            runs[name].append(through_a_day(settings, market, frames, policy))
-
-    heaps, merges = [], []
-    for name, (small, large) in runs.items():
+    whole, quiet = day.simulate(settings.quotes), day.simulate(settings.quotes // GROWTH)
+    short = day.Day(
+        whole.busiest_first, {name: rows.head(rows.height // GROWTH) for name, rows in whole.tables.items()}
+    )
+    by_time, by_size = (through_a_day(settings, whole, policy) for policy in (DEFAULT, BY_SIZE))
+    # Until `maxBytes` binds, a busier day has larger segments. The last pair shows what that costs.
+    pairs = [
+        ("longer", "5 minutes", through_a_day(settings, short, DEFAULT), by_time, True),
+        ("busier", "8 MiB", through_a_day(settings, quiet, BY_SIZE), by_size, True),
+        ("busier", "5 minutes", through_a_day(settings, quiet, DEFAULT), by_time, False),
+    ]
+    heaps = []
+    for difference, flush, small, large, has_target in pairs:
         for role in small.heaps:
             growth = large.heaps[role] / small.heaps[role]
-            target = f"under {MAX_HEAP_GROWTH}x: {verdict(growth < MAX_HEAP_GROWTH)}"
+            target = f"{MAX_HEAP_GROWTH}x: {verdict(growth < MAX_HEAP_GROWTH)}" if has_target else ""
             sizes = [f"{each.heaps[role] / 1e6:.1f}" for each in (small, large)]
-            heaps.append([name, role, *sizes, f"{growth:.2f}x", target])
-        ratio = large.merge / large.copy
-        figures = [str(large.segments), f"{large.merged_bytes / 1e6:,.0f}", f"{large.merge:.2f}", f"{large.copy:.2f}"]
-        merges.append([name, *figures, f"{ratio:.2f}x", f"{MAX_MERGE_TO_COPY}x: {verdict(ratio <= MAX_MERGE_TO_COPY)}"])
-    days = [f"{quotes:,} quotes" for quotes in (settings.quotes // GROWTH, settings.quotes)]
-    print_table("Peak heap through a day and its merge, in MB", ["Flush", "Role", *days, "Growth", "Target"], heaps)
-    header = ["Flush", "Segments", "MB", "Merge", "Copy and sync", "Ratio", "Target"]
-    print_table("End of the larger day, in seconds", header, merges)
+            heaps.append([difference, flush, role, *sizes, f"{growth:.2f}x", target])
+    header = [f"{GROWTH} times", "Flush every", "Role", "Small day", "Large day", "Growth", "Target"]
+    print_table(
+        f"Peak heap through a day and its merge, in MB. The large has {settings.quotes:,} quotes", header, heaps
+    )
+
+    merges = []
+    for flush, each in (("5 minutes", by_time), ("8 MiB", by_size)):
+        ratio = each.merge / each.copy
+        figures = [str(each.segments), f"{each.merged_bytes / 1e6:,.0f}", f"{each.merge:.2f}", f"{each.copy:.2f}"]
+        target = f"{MAX_MERGE_TO_COPY}x: {verdict(ratio <= MAX_MERGE_TO_COPY)}"
+        merges.append([flush, *figures, f"{ratio:.2f}x", target])
+    header = ["Flush every", "Segments", "MB", "Merge", "Copy and sync", "Ratio", "Target"]
+    print_table("The end of the large day, in seconds", header, merges)
 
 
-def through_a_day(settings: Settings, market: day.Day, frames: list[bytes], policy: Mapping[str, str]) -> Run:
-    seconds_per_frame = sum(table.height for table in market.tables.values()) / ROWS_PER_SECOND / len(frames)
+def through_a_day(settings: Settings, market: day.Day, policy: Mapping[str, str]) -> Run:
+    rows, frames = sum(table.height for table in market.tables.values()), list(day.as_updates(market))
+    print(f"writedown: a day of {rows:,} rows", file=sys.stderr)
+    seconds_per_frame = rows / ROWS_PER_SECOND / len(frames)
     with (
         stack.running(settings, day.MANIFEST_TABLES, writedown=policy) as fresh,
         fresh.connect("router") as feed,
