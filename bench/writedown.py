@@ -89,6 +89,9 @@ def through_a_day(settings: Settings, market: day.Day, policy: Mapping[str, str]
 
             date = stack.ask(feed, "string .u.d").aS()
             partitions = [shard / "hdb" / date for shard in sorted(fresh.folder.glob("shard-*"))]
+            # A virtual machine pays its host for each page of cache that it has not used lately. Every timed copy but
+            # the first gets the pages of the one before, so the merge is given the same.
+            time_to_copy(sorted(fresh.folder.glob("shard-*/segments")), fresh.folder / "copy")
             start = time.perf_counter()
             stack.ask(feed, f".ts.close[{date}]")
             wait_until("the merge", lambda: all(partition.exists() for partition in partitions))

@@ -1,21 +1,25 @@
 //! The idb: answers for segments, and confirms each watermark so that the rdb may shed its rows.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use tickstack_kdb::Date;
 use tickstack_spec::Role;
 use tickstack_store::StoreError;
-use tickstack_store::archive::{Holdings, Reader, Snapshot, Stage, Volume};
+use tickstack_store::archive::{Holdings, Reader, Room, Snapshot, Stage, Volume};
 
 use crate::{Cut, Schema, Scope, Wait};
 
 pub struct Idb {
     reader: Reader,
     confirmed: Mutex<Option<Snapshot>>,
+    /// Dates that a query has failed on, and that have not opened since.
+    suspects: Mutex<BTreeSet<Date>>,
 }
 
 impl Idb {
-    pub fn new(volume: Arc<dyn Volume>) -> Idb {
-        Idb { reader: Reader::new(volume), confirmed: Mutex::default() }
+    pub fn new(volume: Arc<dyn Volume>, room: Room) -> Idb {
+        Idb { reader: Reader::with_room(volume, room), confirmed: Mutex::default(), suspects: Mutex::default() }
     }
 
     fn confirmed(&self) -> Option<Snapshot> {
@@ -48,6 +52,21 @@ impl Idb {
             }
         }
         *self.confirmed.lock().expect("never poisoned") = Some(latest);
+        Ok(())
+    }
+
+    /// Checks the dates that queries have failed on, and gives the first fault.
+    pub fn scrub(&self, schema: &Schema) -> Result<(), StoreError> {
+        let (mut suspects, Some(snapshot)) = (self.suspects.lock().expect("never poisoned"), self.confirmed()) else {
+            return Ok(());
+        };
+        suspects.extend(self.reader.take_suspects());
+        while let Some(&date) = suspects.first() {
+            if let Some(day) = snapshot.catalogue.day(date).filter(|day| day.stage < Stage::Confirmed) {
+                schema.layouts().iter().try_for_each(|layout| snapshot.check_segments(day, 0, layout))?;
+            }
+            suspects.remove(&date);
+        }
         Ok(())
     }
 

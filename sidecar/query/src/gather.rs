@@ -59,7 +59,11 @@ pub(crate) fn ranks(symbols: &Symbols) -> Vec<u32> {
 pub(crate) fn order(pieces: &[Piece], open: Date) -> Result<Option<Vec<u32>>> {
     let count: usize = pieces.iter().map(Piece::len).sum();
     if u32::try_from(count).is_ok() && pieces.iter().all(|piece| piece.date == open && piece.arrivals.is_sorted()) {
-        return if pieces.len() < 2 { Ok(None) } else { reserve(count, 24).map(|()| Some(merge(pieces, 0).1)) };
+        let follow_on = pieces
+            .iter()
+            .filter(|piece| piece.len() > 0)
+            .is_sorted_by(|one, next| one.arrivals.last() <= next.arrivals.first());
+        return if follow_on { Ok(None) } else { reserve(count, 24).map(|()| Some(merge(pieces, 0).1)) };
     }
     let mut places = places(pieces, open)?;
     if places.is_sorted() {

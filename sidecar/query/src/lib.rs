@@ -16,5 +16,6 @@ mod stored;
 mod summary;
 
 pub use explain::{EXPLAIN, Steps};
-pub use shard::{CHUNK_ROWS, Index, Part, Room, Shard};
+pub use shard::{CHUNK_ROWS, Index, Part, Shard};
 pub use stored::{Question, Reach, Shards, Stored};
+pub use tickstack_store::archive::Room;

@@ -25,7 +25,7 @@ use crate::tiers::{Asking, Tiers};
 const BUDGET_CHECK: Duration = Duration::from_millis(100);
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
-    query::keep_freed_memory();
+    crate::allocator::keep_freed_memory();
     let tiers = Arc::new(Tiers::new(node));
     tokio::spawn(become_ready(node.clone(), tiers.clone()));
     let process = node.settings().process.clone();

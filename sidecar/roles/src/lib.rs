@@ -1,5 +1,6 @@
 //! The roles: thin drivers for sockets, disks and clocks.
 
+mod allocator;
 mod day_progress;
 mod discovery;
 mod evaluate;

@@ -12,10 +12,10 @@ use tickstack_kdb::ipc::MessageKind;
 use tickstack_query::{CHUNK_ROWS, Shard};
 use tickstack_server::{Node, Progress};
 use tickstack_spec::Role;
-use tickstack_store::archive::Folder;
+use tickstack_store::archive::{Folder, Room};
 use tokio::sync::{Notify, watch};
 
-use crate::evaluate::{Answer, respond};
+use crate::evaluate::{Answer, limits, respond};
 use crate::lock;
 use crate::tier::{self, Tier};
 
@@ -39,7 +39,11 @@ enum Core {
 
 pub async fn serve(node: &Arc<Node>, role: Role, folder: &Path) -> Result<()> {
     let volume = Arc::new(Folder(folder.into()));
-    let core = if role == Role::Idb { Core::Idb(Idb::new(volume)) } else { Core::Hdb(Hdb::new(volume)) };
+    let core = if role == Role::Idb {
+        Core::Idb(Idb::new(volume, Room::new(limits(node).memory_bytes)))
+    } else {
+        Core::Hdb(Hdb::new(volume))
+    };
     let (advanced, wanted) = Default::default();
     let tier = Arc::new(OnDisk { node: node.clone(), core, advanced, wanted, scrubbed_at: Mutex::new(Instant::now()) });
     tokio::select! {
@@ -75,7 +79,10 @@ impl OnDisk {
     fn look(&self) -> (Option<String>, Option<u64>) {
         let schema = &self.node.settings().schema;
         match &self.core {
-            Core::Idb(idb) => (idb.refresh(schema).err().map(|error| error.to_string()), Some(idb.rows() as u64)),
+            Core::Idb(idb) => {
+                let looked = idb.refresh(schema).and_then(|()| idb.scrub(schema));
+                (looked.err().map(|error| error.to_string()), Some(idb.rows() as u64))
+            }
             Core::Hdb(hdb) => {
                 let failure = hdb.refresh().err().map(|error| error.to_string());
                 let mut scrubbed_at = lock(&self.scrubbed_at);

@@ -14,19 +14,6 @@ use tickstack_spec::Permission;
 use crate::discovery::processes_table;
 use crate::evaluate::{clock_and_user, evaluate, reply};
 
-/// Lets the allocator keep some freed memory for the next query. By default glibc hands large blocks straight back, and
-/// faulting them in again takes longer than the query does.
-pub fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
-    for (setting, bytes) in
-        [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_TOP_PAD, 16 << 20)]
-    {
-        // SAFETY: it takes no pointers, and changes only when memory goes back to the system.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
-}
-
 /// Answers a client's requests in order. `shards` gives the rows that one request sees.
 pub async fn serve<S: Shards + Send + 'static>(
     mut client: Client,

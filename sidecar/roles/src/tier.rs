@@ -40,7 +40,7 @@ pub trait Tier: Send + Sync + 'static {
 }
 
 pub async fn serve(node: &Arc<Node>, tier: Arc<impl Tier>) -> Result<()> {
-    query::keep_freed_memory();
+    crate::allocator::keep_freed_memory();
     accept(node, move |client| serve_client(tier.clone(), client)).await
 }
 

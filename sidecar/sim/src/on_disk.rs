@@ -12,7 +12,7 @@ pub fn parts(holdings: &Holdings, schema: &Schema, paths: &mut Paths) -> Result<
     let mut parts = Vec::new();
     for (&date, layout) in holdings.dates().iter().flat_map(|date| schema.layouts().iter().map(move |it| (date, it))) {
         let partition = holdings.open(date, layout)?;
-        let view = holdings.view(date, &partition, None, vec![true; partition.summaries().len()])?;
+        let view = holdings.view(date, &partition, None, &vec![true; partition.summaries().len()])?;
         if holdings.count(date, layout)? != view.rows() {
             return Err(Violation::Altered);
         } else if view.rows() == 0 {
@@ -23,7 +23,7 @@ pub fn parts(holdings: &Holdings, schema: &Schema, paths: &mut Paths) -> Result<
         paths.note_if(view.rows() < partition.rows(), "a query takes part of the segments");
         paths.note_if(partition.is_compressed(), "a compressed partition is read");
 
-        let read = |number| view.read(number, std::iter::once(0..view.rows()));
+        let read = |number| view.read(number, view.runs().iter().map(|(_, rows)| rows.clone()));
         let names = layout.empty.names();
         let columns: Vec<_> = (0..names.len()).map(read).collect::<Result<_, _>>()?;
         let arrivals = longs(&read(names.len())?).ok_or(Violation::Altered)?.to_vec().into();

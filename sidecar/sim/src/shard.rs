@@ -6,6 +6,7 @@ use std::time::Duration;
 use tickstack_core::{Cut, Hdb, Idb, Part, Schema, Scope, Wait};
 use tickstack_kdb::Date;
 use tickstack_spec::Role;
+use tickstack_store::archive::Room;
 
 use crate::disk::{Fault, PretendDisk};
 use crate::rdb::RdbProcess;
@@ -53,7 +54,7 @@ impl Shard {
             tickerplant: TickerplantProcess::new(logs),
             rdb: None,
             wdb: WdbProcess::new(&volume),
-            idb: Idb::new(Arc::new(volume.spared())),
+            idb: Idb::new(Arc::new(volume.spared()), Room::new(1 << 20)),
             hdb: Hdb::new(Arc::new(volume.spared())),
             volume,
             confirmed: None,
@@ -77,7 +78,7 @@ impl Shard {
         match role {
             Role::Rdb => self.rdb = None,
             Role::Wdb => self.wdb = WdbProcess::new(&self.volume),
-            Role::Idb => self.idb = Idb::new(Arc::new(self.volume.spared())),
+            Role::Idb => self.idb = Idb::new(Arc::new(self.volume.spared()), Room::new(1 << 20)),
             Role::Hdb => self.hdb = Hdb::new(Arc::new(self.volume.spared())),
             _ => self.tickerplant.up = None,
         }

@@ -124,3 +124,22 @@ fn roles_that_start_on_a_damaged_catalogue_say_so_once_and_recover_with_no_traff
     roles.iter().for_each(|name| _ = wait_for_status(&stack, name, "health=`ready"));
     assert_eq!(stack.query("exec size from trade"), q("enlist 1"));
 }
+
+#[test]
+fn a_damaged_segment_shows_in_status_and_is_rebuilt_from_the_log() {
+    let stack = Stack::start(&format!("{}  writedown: {{interval: 50ms}}\n", one_shard()));
+    let shard = ShardFolder::of(&stack, 0);
+    publish(&mut stack.router(), "trade", "(`A`B;1 2f;1 2)");
+    wait_for_status(&stack, "idb-0-0", "rows=2");
+    wait_for_status(&stack, "rdb-0-0", "rows=0");
+    let file = "segments/2024.01.02/0/trade/size";
+    fs::remove_file(shard.path(file)).unwrap();
+
+    assert!(signal(stack.connect("gateway-0").query(total("sym=`A"))).contains(file));
+    assert!(wait_for_status(&stack, "idb-0-0", "health=`degraded").contains(file));
+    fs::remove_dir_all(shard.path("segments")).unwrap();
+    stack.kill("wdb-0");
+    shard.wait_for_segments("2024.01.02", 1);
+    wait_for_status(&stack, "idb-0-0", "health=`ready");
+    assert_eq!(stack.query("exec size from trade"), q("1 2"));
+}

@@ -11,20 +11,7 @@ use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 use bytemuck::Pod;
 use foldhash::HashMap;
 use tickstack_kdb::Symbols;
-
-/// The bytes that copies may yet take, in all the indexes that share it.
-#[derive(Clone)]
-pub struct Room(Arc<AtomicUsize>);
-
-impl Room {
-    pub fn new(bytes: usize) -> Room {
-        Room(Arc::new(AtomicUsize::new(bytes)))
-    }
-
-    pub fn bytes_left(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-}
+use tickstack_store::archive::Room;
 
 /// Some of one symbol's rows. In memory they are counted among that symbol's, and on disk among the part's.
 #[derive(Clone)]
@@ -147,7 +134,7 @@ impl BySymbol {
         if copy.capacity() < count {
             let capacity = list.rows.len() + list.rows.len() / 8;
             let bytes = (capacity - copy.capacity()) * size_of::<T>();
-            if self.room.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)).is_err() {
+            if !self.room.take(bytes) {
                 return false;
             }
             self.taken_bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -180,6 +167,6 @@ fn take_copied<T: Pod>(copies: &[Vec<T>], runs: &[Run], items: &mut Vec<T>) -> u
 
 impl Drop for BySymbol {
     fn drop(&mut self) {
-        self.room.0.fetch_add(*self.taken_bytes.get_mut(), Ordering::Relaxed);
+        self.room.give_back(*self.taken_bytes.get_mut());
     }
 }

@@ -165,6 +165,7 @@ impl<'a> Filter<'a> {
             let Selection::Runs(runs) = &candidates.rows else { return None };
             for run in runs {
                 match whole.last_mut().filter(|last| last.code == run.code) {
+                    Some(last) if last.places.end != run.places.start => return None,
                     Some(last) => last.places.end = run.places.end,
                     None => whole.push(run.clone()),
                 }

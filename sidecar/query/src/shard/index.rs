@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::by_symbol::{BySymbol, Room};
+use tickstack_store::archive::Room;
+
+use super::by_symbol::BySymbol;
 
 pub const CHUNK_ROWS: usize = 1 << 16;
 

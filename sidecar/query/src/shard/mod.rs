@@ -26,7 +26,6 @@ use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Budget, Error, Evaluator, NoHost, Result, Session};
 use tickstack_store::archive::{Holdings, Layout};
 
-pub use self::by_symbol::Room;
 use self::filter::{Access, Candidates, Filter};
 pub use self::index::{CHUNK_ROWS, Index};
 pub use self::part::Part;

@@ -58,11 +58,16 @@ impl Order {
             return Ok(if count == rows.len() { rows } else { rows.slice(part, kept) });
         }
         reserve(rows.len(), 64)?;
-        let mut keyed: Vec<_> = self.keys(part, &rows)?.into_iter().zip(rows.numbers(part).iter().copied()).collect();
+        // One number compares faster than a pair, and the row in its low bits breaks any tie.
+        let pack = |((rank, arrival), &row): (Key, &u32)| {
+            u128::from(rank) << 96 | u128::from(arrival.abs_diff(i64::MIN)) << 32 | u128::from(row)
+        };
+        let mut keyed: Vec<u128> =
+            self.keys(part, &rows)?.into_iter().zip(rows.numbers(part).iter()).map(pack).collect();
         if count < keyed.len() && count > 0 {
             keyed.select_nth_unstable(if limit < 0 { kept.start } else { kept.end });
         }
-        keyed[kept.clone()].sort();
-        Ok(Selection::Listed(keyed[kept].iter().map(|&(_, row)| row).collect()))
+        keyed[kept.clone()].sort_unstable();
+        Ok(Selection::Listed(keyed[kept].iter().map(|&key| key as u32).collect()))
     }
 }

@@ -115,12 +115,12 @@ impl OnDisk<'_> {
             meet_constraints &= !is_chosen || verdicts().all(|verdict| verdict == Some(true));
             is_chosen
         };
-        let chosen = self.partition.summaries().enumerate().map(&mut is_chosen).collect();
+        let chosen: Vec<bool> = self.partition.summaries().enumerate().map(&mut is_chosen).collect();
         if meet_constraints {
             constraints.on_time = Arc::default();
         }
         let symbols = constraints.symbols.take();
-        let view = self.holdings.view(self.date, &self.partition, symbols.as_deref(), chosen).map_err(unreadable)?;
+        let view = self.holdings.view(self.date, &self.partition, symbols.as_deref(), &chosen).map_err(unreadable)?;
         // A block should cover whole compressed blocks, or they would be expanded more than once.
         let chunk_rows = self.chunk_rows * if self.partition.is_compressed() { 8 } else { 1 };
         let part = Part {

@@ -50,7 +50,7 @@ pub fn tiers(market: &Market, folder: &std::path::Path, cut: usize, rng: &mut Rn
             writer.commit(|catalogue| _ = catalogue.partitions.insert(day.date)).unwrap();
             history = day.date;
         }
-        let snapshot = || Reader::new(volume.clone()).refresh().unwrap().unwrap();
+        let snapshot = || Reader::with_room(volume.clone(), market.room.clone()).refresh().unwrap().unwrap();
         let on_disk =
             |holdings| Shard::Disk { holdings, layouts: layouts.clone(), chunk_rows: market.shape.chunk_rows };
         vec![

@@ -53,6 +53,7 @@ impl Shared {
 }
 
 pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
+    crate::allocator::share_one_heap();
     let shard = node.settings().process.shard.context("a wdb needs a shard")?;
     let is_used = Writer::new(Arc::new(Folder(folder.into()))).has_history()?;
     let directory = tokio::select! {

@@ -9,7 +9,7 @@ use tickstack_kdb::{Attribute, Date, Domain};
 use super::columns::{BATCH_ROWS, Draft, nulls, rename, replace_file, sync_folder};
 use super::paths::{self, COLUMN_LIST, STAGED_TABLE};
 use super::table_files::{TableFiles, exists};
-use super::{Layout, Partition, Volume, merge, shape_of};
+use super::{Layout, Partition, Room, Volume, merge, shape_of};
 use crate::StoreError;
 
 /// Safe to repeat. A reader sees the table or its columns only once they are whole.
@@ -23,7 +23,11 @@ pub(super) fn fill(
     let (folder, mut draft) =
         (format!("{}/{}", paths::partition(date), layout.name), Draft::new(&**volume, compression));
     if !exists(&**volume, &folder)? {
-        merge::write(&mut draft, STAGED_TABLE, &Partition::new(&layout.empty, Vec::new(), names.clone()))?;
+        merge::write(
+            &mut draft,
+            STAGED_TABLE,
+            &Partition::new(&layout.empty, Vec::new(), names.clone(), &Room::default()),
+        )?;
         draft.sync()?;
         return rename(&**volume, STAGED_TABLE, &folder);
     }

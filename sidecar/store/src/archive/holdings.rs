@@ -33,10 +33,11 @@ impl Holdings {
 
     /// Opens one of its dates, and touches no other.
     pub fn open(&self, date: Date, layout: &Layout) -> Result<Arc<Partition>, StoreError> {
-        match self.snapshot.catalogue.day(date).filter(|_| self.before.is_some()) {
+        let opened = match self.snapshot.catalogue.day(date).filter(|_| self.before.is_some()) {
             Some(day) => self.snapshot.segments(day, layout),
-            None => self.snapshot.merged(date, layout).inspect_err(|_| self.snapshot.suspect(date)),
-        }
+            None => self.snapshot.merged(date, layout),
+        };
+        opened.inspect_err(|_| self.snapshot.suspect(date))
     }
 
     pub fn count(&self, date: Date, layout: &Layout) -> Result<usize, StoreError> {
@@ -44,7 +45,7 @@ impl Holdings {
         if partition.sources.iter().flat_map(|source| &source.segment).all(|(held, _)| held.end <= messages) {
             return Ok(partition.rows());
         }
-        Ok(self.view(date, &partition, None, vec![true; partition.sources.len()])?.rows())
+        Ok(self.view(date, &partition, None, &vec![true; partition.sources.len()])?.rows())
     }
 
     /// How many of a date's messages count.
@@ -58,8 +59,8 @@ impl Holdings {
         date: Date,
         partition: &Arc<Partition>,
         symbols: Option<&[u8]>,
-        chosen: Vec<bool>,
+        chosen: &[bool],
     ) -> Result<View, StoreError> {
-        View::new(partition.clone(), symbols, chosen, self.messages(date))
+        View::new(partition.clone(), symbols, chosen, self.messages(date)).inspect_err(|_| self.snapshot.suspect(date))
     }
 }

@@ -11,7 +11,7 @@ use super::stretch::Stretch;
 use crate::StoreError;
 
 pub(super) fn write(draft: &mut Draft, folder: &str, partition: &Partition) -> Result<(), StoreError> {
-    let (empty, all) = (partition.empty(), vec![true; partition.sources.len()]);
+    let empty = partition.empty();
     draft.folder(folder)?;
     draft.column_list(folder, empty.names())?;
     for number in 0..=empty.names().len() {
@@ -19,9 +19,9 @@ pub(super) fn write(draft: &mut Draft, folder: &str, partition: &Partition) -> R
             Some(name) => (name.to_string(), stored_as(number, &empty.columns()[number])),
             None => (ARRIVAL.into(), (Shape::Plain(Kind::Long), Attribute::None)),
         };
-        let column = partition.column(number, &all, false)?;
+        let column = partition.column(number, 0, false)?;
         draft.column(&format!("{folder}/{name}"), stored, partition.rows(), |append| {
-            in_batches(partition, &all, |stretches| append(&column.read(stretches)?))
+            in_batches(partition, |stretches| append(&column.read(stretches)?))
         })?;
     }
     Ok(())
@@ -30,12 +30,11 @@ pub(super) fn write(draft: &mut Draft, folder: &str, partition: &Partition) -> R
 /// Walks again for each column: keeping the stretches would take memory for every symbol of every segment.
 fn in_batches(
     partition: &Partition,
-    all: &[bool],
     mut take: impl FnMut(&[Stretch]) -> Result<(), StoreError>,
 ) -> Result<(), StoreError> {
-    let (mut walk, mut batch, mut room) = (partition.walk(all, u64::MAX)?, Vec::new(), BATCH_ROWS as u32);
-    for code in 0..partition.symbols() {
-        for mut rest in walk.symbol(code).iter().copied() {
+    let (mut walk, mut batch, mut room) = (partition.walk()?, Vec::new(), BATCH_ROWS as u32);
+    while let Some(stretches) = walk.next_symbol() {
+        for mut rest in stretches.iter().copied() {
             while rest.len >= room {
                 batch.push(rest.part(0..room));
                 take(&batch)?;

@@ -1,6 +1,6 @@
 //! One date of one table, in order of `sym` and then arrival, whether it lies in one folder or in many segments.
 //!
-//! Nothing is copied to put segments in that order: a symbol's rows are a list of stretches of their files. Queries
+//! Segments need no sorting to be in that order: a symbol's rows are a list of stretches of their files. Queries
 //! and the merge read the same stretches.
 
 use std::ops::Range;
@@ -8,12 +8,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use tickstack_kdb::file::Shape;
-use tickstack_kdb::{Domain, Kind, Symbols, Table, Vector};
+use tickstack_kdb::{Data, Domain, Kind, Symbols, Table, Vector};
 
+use super::copy::Copied;
 use super::paths::ARRIVAL;
+use super::sequence::Sequence;
 use super::stretch::Column;
 use super::table_files::TableFiles;
-use super::{SYM, Summary, shape_of};
+use super::{Room, SYM, Summary, shape_of};
 use crate::StoreError;
 
 pub struct Partition {
@@ -23,6 +25,10 @@ pub struct Partition {
     pub(super) positions: Vec<i64>,
     pub(super) names: Arc<Domain>,
     pub(super) sources: Vec<Source>,
+    sequence: OnceLock<Sequence>,
+    /// Those that queries have read.
+    columns: Vec<OnceLock<Copied>>,
+    room: Room,
     /// Whether a query has failed to read its rows.
     pub(super) has_failed: AtomicBool,
     /// Why, if trying again would not help.
@@ -38,7 +44,7 @@ pub(super) struct Source {
 
 impl Partition {
     /// `names` are the sym file's.
-    pub(super) fn new(empty: &Table, sources: Vec<Source>, names: Arc<Domain>) -> Partition {
+    pub(super) fn new(empty: &Table, sources: Vec<Source>, names: Arc<Domain>, room: &Room) -> Partition {
         let mut positions = sources.first().map_or_else(Vec::new, |first| first.files.keys.to_vec());
         if sources.len() > 1 {
             let mut is_used = vec![false; names.len()];
@@ -50,7 +56,9 @@ impl Partition {
         let mut columns = empty.columns().to_vec();
         columns[SYM] = Vector::from(syms.slice(0..0)).into();
         let empty = Table::new(empty.names().clone(), columns).expect("empty columns have one length");
-        Partition { empty, positions, names, sources, has_failed: AtomicBool::new(false), damage: OnceLock::new() }
+        let (columns, room) = ((0..=empty.names().len()).map(|_| OnceLock::new()).collect(), room.clone());
+        let (sequence, has_failed, damage) = Default::default();
+        Partition { empty, positions, names, sources, sequence, columns, room, has_failed, damage }
     }
 
     /// No rows. The domain of its `sym` is the symbols that have some, in order of name.
@@ -75,23 +83,38 @@ impl Partition {
         self.sources.iter().map(|source| source.segment.as_ref().map(|(_, summary)| *summary))
     }
 
-    /// The column of this number, or after the last the arrival numbers, in the sources that are `chosen`.
-    pub(super) fn column(&self, number: usize, chosen: &[bool], keep: bool) -> Result<Column, StoreError> {
+    pub(super) fn domain(&self) -> &Arc<Domain> {
+        let Some(Data::Symbols(own)) = self.empty.columns()[SYM].as_vector().map(Vector::data) else {
+            unreachable!("the second column is sym")
+        };
+        own.domain()
+    }
+
+    pub(super) fn sequence(&self) -> Result<&Sequence, StoreError> {
+        get_or_try(&self.sequence, || Sequence::of(self))
+    }
+
+    pub(super) fn kept_column(&self, number: usize) -> Result<&Copied, StoreError> {
+        get_or_try(&self.columns[number], || Ok(Copied::new(self.column(number, 0, true)?, &self.room)))
+    }
+
+    /// The column of this number, or after the last the arrival numbers, in the sources from `first` on.
+    pub(super) fn column(&self, number: usize, first: usize, keep: bool) -> Result<Column, StoreError> {
         let (name, shape) = match self.empty.names().get(number) {
             Some(name) => (name.to_string(), shape_of(&self.empty.columns()[number])),
             None => (ARRIVAL.into(), Shape::Plain(Kind::Long)),
         };
-        let file = |(source, &is_chosen): (&Source, _)| match is_chosen {
-            true => source.files.column(&name, shape, keep),
-            false => Ok(None),
-        };
-        let files = self.sources.iter().zip(chosen).map(file).collect::<Result<_, _>>()?;
-        Ok(Column { shape, files, names: self.names.clone() })
+        let files = self.sources[first..].iter().map(|source| source.files.column(&name, shape, keep));
+        Ok(Column { shape, files: files.collect::<Result<_, _>>()?, names: self.names.clone() })
     }
 
     /// Opens every file of the sources from `first` on, and checks that they agree with each other and the manifest.
     pub(super) fn check_from(&self, first: usize) -> Result<(), StoreError> {
-        let chosen: Vec<bool> = (0..self.sources.len()).map(|source| source >= first).collect();
-        (0..=self.empty.names().len()).try_for_each(|number| self.column(number, &chosen, false).map(drop))
+        (0..=self.empty.names().len()).try_for_each(|number| self.column(number, first, false).map(drop))
     }
+}
+
+/// A failure is not kept, since the file may be mended.
+fn get_or_try<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T, StoreError>) -> Result<&T, StoreError> {
+    cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }

@@ -9,7 +9,7 @@ use tickstack_kdb::{Date, Symbol};
 use super::partition::Source;
 use super::symbols::Names;
 use super::table_files::{TableFiles, exists};
-use super::{Catalogue, Day, Layout, Partition, Stage, Volume, paths};
+use super::{Catalogue, Day, Layout, Partition, Room, Stage, Volume, paths};
 use crate::StoreError;
 use crate::error::unfit;
 
@@ -39,13 +39,19 @@ pub struct Snapshot {
 struct Kept {
     partitions: HashMap<(Date, Symbol), (Arc<Partition>, u64)>,
     uses: u64,
+    room: Room,
     /// Dates that would not open.
     suspects: BTreeSet<Date>,
 }
 
 impl Reader {
     pub fn new(volume: Arc<dyn Volume>) -> Reader {
-        Reader { volume, latest: Mutex::default(), kept: Arc::default() }
+        Reader::with_room(volume, Room::default())
+    }
+
+    /// For copies of segments' columns, which speed up queries that come again.
+    pub fn with_room(volume: Arc<dyn Volume>, room: Room) -> Reader {
+        Reader { volume, latest: Mutex::default(), kept: Arc::new(Mutex::new(Kept { room, ..Kept::default() })) }
     }
 
     /// Without looking at the disk. `None` until a catalogue has been read.
@@ -177,7 +183,8 @@ impl Snapshot {
     }
 
     pub(super) fn partition_of(&self, layout: &Layout, sources: Vec<Source>) -> Partition {
-        Partition::new(&layout.empty, sources, self.names.domain.clone())
+        let room = self.kept.lock().expect("never poisoned").room.clone();
+        Partition::new(&layout.empty, sources, self.names.domain.clone(), &room)
     }
 
     fn open(&self, folder: String) -> Result<TableFiles, StoreError> {

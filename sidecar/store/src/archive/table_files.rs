@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use tickstack_kdb::file::{ColumnFile, Contents, Shape, names};
-use tickstack_kdb::{Buffer, Domain, Symbol};
+use tickstack_kdb::{Buffer, Data, Domain, Kind, Symbol, Value};
 
-use super::paths::COLUMN_LIST;
+use super::paths::{ARRIVAL, COLUMN_LIST, MESSAGE};
 use super::{Stamp, Volume};
 use crate::StoreError;
 use crate::error::{failed, unfit};
@@ -88,6 +89,26 @@ impl TableFiles {
             self.kept.lock().expect("never poisoned").insert(name.into(), file.clone());
         }
         Ok(Some(file))
+    }
+
+    /// Only for a segment, whose files are never compressed and so are read in place.
+    pub fn arrivals(&self) -> Result<Buffer<i64>, StoreError> {
+        let Data::I64(items) = self.whole(ARRIVAL, Kind::Long)? else { unreachable!("they are longs") };
+        Ok(items)
+    }
+
+    /// The same.
+    pub fn messages(&self) -> Result<Buffer<i32>, StoreError> {
+        let Data::I32(items) = self.whole(MESSAGE, Kind::Int)? else { unreachable!("they are ints") };
+        Ok(items)
+    }
+
+    fn whole(&self, name: &str, kind: Kind) -> Result<Data, StoreError> {
+        let file = self.column(name, Shape::Plain(kind), true)?.expect("hidden columns are never absent");
+        let Value::Vector(items) = file.read(&[Range { start: 0, end: file.len() }])? else {
+            unreachable!("it is plain")
+        };
+        Ok(items.into_data())
     }
 
     /// Whether the files that it has read are as they were. Touching a mapped file that has shrunk kills the process.

@@ -1,0 +1,87 @@
+//! A partition's rows numbered from 0, as if they lay in one file.
+
+use std::ops::Range;
+
+use super::Partition;
+use super::paths::SEGMENTS;
+use super::stretch::Stretch;
+use crate::StoreError;
+use crate::error::unfit;
+
+/// Takes 16 bytes for each symbol of each source, so the merge does without it.
+pub(super) struct Sequence {
+    pub stretches: Vec<Stretch>,
+    /// The number of each stretch's first row, and then the number of rows.
+    starts: Vec<u32>,
+    /// For each symbol its first stretch, and then the number of stretches.
+    firsts: Vec<u32>,
+}
+
+impl Sequence {
+    pub fn of(partition: &Partition) -> Result<Sequence, StoreError> {
+        if u32::try_from(partition.rows()).is_err() {
+            return Err(unfit(SEGMENTS, "one date of a table has more than 4,294,967,295 rows; add shards"));
+        }
+        let (mut walk, mut stretches, mut firsts) = (partition.walk()?, Vec::new(), vec![0]);
+        while let Some(own) = walk.next_symbol() {
+            stretches.extend_from_slice(own);
+            firsts.push(stretches.len() as u32);
+        }
+        let mut starts = vec![0];
+        starts.extend(stretches.iter().scan(0, |end, stretch| Some(*end + stretch.len).inspect(|&next| *end = next)));
+        Ok(Sequence { stretches, starts, firsts })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.starts[self.stretches.len()] as usize
+    }
+
+    pub fn rows_of(&self, code: usize) -> Range<usize> {
+        self.starts[self.firsts[code] as usize] as usize..self.starts[self.firsts[code + 1] as usize] as usize
+    }
+
+    /// Each with the number of its first row.
+    pub fn stretches_of(&self, code: usize) -> impl Iterator<Item = (usize, Stretch)> {
+        let own = self.firsts[code] as usize..self.firsts[code + 1] as usize;
+        self.starts[own.clone()].iter().map(|&start| start as usize).zip(self.stretches[own].iter().copied())
+    }
+
+    /// Where the rows of `spans`, which must rise, lie.
+    pub fn locate(&self, spans: &[Range<usize>]) -> Vec<Stretch> {
+        let (ends, mut found, mut at) = (&self.starts[1..], Vec::new(), 0);
+        for span in spans {
+            let (mut row, end) = (span.start as u32, span.end as u32);
+            while row < end {
+                at = seek(ends, at, |&end| end <= row);
+                let (first, until) = (self.starts[at], end.min(ends[at]));
+                self.stretches[at].part(row - first..until - first).push_onto(&mut found);
+                row = until;
+            }
+        }
+        found
+    }
+
+    /// The code of the symbol in each row of `spans`, which must rise.
+    pub fn codes(&self, spans: &[Range<usize>]) -> Vec<u32> {
+        let (mut codes, mut code) = (Vec::new(), 0);
+        for mut span in spans.iter().cloned() {
+            while !span.is_empty() {
+                code = seek(&self.firsts[1..], code, |&next| self.starts[next as usize] as usize <= span.start);
+                let end = self.rows_of(code).end;
+                codes.resize(codes.len() + span.end.min(end) - span.start, code as u32);
+                span.start = end;
+            }
+        }
+        codes
+    }
+}
+
+/// The first of `items`, from `from` on, that is not passed. It is usually near.
+#[inline]
+fn seek<T>(items: &[T], mut from: usize, is_passed: impl Fn(&T) -> bool) -> usize {
+    let mut step = 1;
+    while items.get(from + step - 1).is_some_and(&is_passed) {
+        (from, step) = (from + step, step * 2);
+    }
+    from + items[from..items.len().min(from + step - 1)].partition_point(is_passed)
+}
