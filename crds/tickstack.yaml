@@ -1,1 +1,1 @@
-../charts/tickstack-operator/crds/tickstack.yaml
+../charts/tickstack-operator/files/tickstack.yaml

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from harness import REPOSITORY, Cluster, CommandError
+from harness import CHART, Cluster, CommandError
 
 CRD = "crd/tickstacks.tickstack.io"
 
@@ -21,7 +21,7 @@ def cluster() -> Iterator[Cluster]:
     if cluster.kubectl("get", CRD, "--ignore-not-found"):
         pytest.fail(f"{context} already has {CRD}, and two operators would fight over the tests.", pytrace=False)
 
-    values = [] if cluster.private else [f"--set=watchNamespace={cluster.namespace}"]
+    values = [] if cluster.private else [f"--set=watchNamespaces={{{cluster.namespace}}}"]
     if image := os.environ.get("E2E_IMAGE"):
         repository, tag = image.rsplit(":", 1)
         values += [f"--set-string=image.repository={repository}", f"--set-string=image.tag={tag}"]
@@ -31,7 +31,7 @@ def cluster() -> Iterator[Cluster]:
         cleanup.callback(cluster.kubectl, "delete", "namespace", cluster.namespace)
         cluster.kubectl("label", "namespace", cluster.namespace, "pod-security.kubernetes.io/enforce=restricted")
         cleanup.callback(cluster.helm, "uninstall", "tickstack", "--ignore-not-found")
-        cluster.helm("install", "tickstack", REPOSITORY / "charts/tickstack-operator", "--wait", *values)
+        cluster.helm("install", "tickstack", CHART, "--wait", *values)
         yield cluster
 
 

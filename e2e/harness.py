@@ -3,21 +3,31 @@
 import base64
 import json
 import re
+import ssl
 import subprocess
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from kdb_client import Connection
 
 REPOSITORY = Path(__file__).parent.parent
+CHART = REPOSITORY / "charts/tickstack-operator"
 PORTS = {"router": 5010, "tickerplant": 5010, "gateway": 5011}
 PATIENCE_SECONDS = 180
 
 Json = dict[str, Any]
+
+# No flush and no roll comes unless a test asks for it.
+UNHURRIED: Json = {
+    "writedown": {"interval": "1h"},
+    "endOfDay": {"time": f"{datetime.now(UTC) + timedelta(hours=12):%H:%M}"},
+}
 
 
 class CommandError(Exception):
@@ -62,9 +72,15 @@ class Cluster:
     def apply(self, manifest: Json, *args: str) -> None:
         self.kubectl("apply", "--filename=-", *args, stdin=json.dumps(manifest))
 
-    def set_password(self, secret: str, password: str) -> None:
-        data = {"password": password}
+    def set_secret(self, secret: str, data: dict[str, str]) -> None:
         self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret}, "stringData": data})
+
+    def set_password(self, secret: str, password: str) -> None:
+        self.set_secret(secret, {"password": password})
+
+    def fetch(self, url: str, tls: ssl.SSLContext | None = None) -> str:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
+        return str(direct.open(url, timeout=30).read().decode())
 
     @contextmanager
     def forward(self, service: str, port: int) -> Iterator[int]:
@@ -92,6 +108,23 @@ def manifest(name: str, *more_columns: Json, **spec: object) -> Json:
 class Stack:
     cluster: Cluster
     name: str
+    tls: ssl.SSLContext | None = None
+
+    def status(self) -> Json:
+        status: Json = self.cluster.get("tickstack", self.name)["status"]
+        return status
+
+    def events(self, reason: str) -> list[str]:
+        """Their notes, oldest first."""
+        found = self.cluster.get("events", f"--field-selector=involvedObject.name={self.name},reason={reason}")
+        return [event["message"] for event in sorted(found["items"], key=lambda event: event["eventTime"])]
+
+    def scale(self, shards: int) -> None:
+        self.cluster.kubectl("scale", "tickstack", self.name, f"--replicas={shards}")
+
+    def logged(self, shard: int) -> int:
+        with self.connect(f"tickerplant-{shard}-pods") as tickerplant:
+            return tickerplant.call(".u.i").aJ()
 
     def condition(self, kind: str) -> Json:
         """The condition as of the current spec, or {} if the operator has not seen that yet."""
@@ -118,7 +151,9 @@ class Stack:
     def containers(self) -> dict[str, str]:
         """Each pod's container id, which changes if the pod is replaced or its process exits."""
         pods = self.objects("pods")
-        return {name: pod["status"]["containerStatuses"][0]["containerID"] for name, pod in pods.items()}
+        return {
+            name: pod["status"].get("containerStatuses", [{}])[0].get("containerID", "") for name, pod in pods.items()
+        }
 
     def delete_pods(self, *names: str) -> None:
         """Returns once they are gone, and does not wait for their successors."""
@@ -131,6 +166,13 @@ class Stack:
 
     def admin_password(self) -> str:
         return base64.b64decode(self.cluster.get("secret", f"{self.name}-admin")["data"]["password"]).decode()
+
+    def host(self, service: str) -> str:
+        """It resolves only beside the private cluster."""
+        return f"{self.name}-{service}.{self.cluster.namespace}.svc.cluster.local"
+
+    def connect_directly(self, service: str, user: str, password: str, port: int | None = None) -> Connection:
+        return Connection(self.host(service), port or PORTS[service.split("-")[0]], user, password, self.tls)
 
     @contextmanager
     def connect(

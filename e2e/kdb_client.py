@@ -1,6 +1,7 @@
 """A blocking kdb+ connection over aiokdb's codec, which also tells whether a reply came compressed."""
 
 import socket
+import ssl
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +17,10 @@ class LoginRefusedError(Exception):
 
 
 class Connection:
-    def __init__(self, host: str, port: int, user: str, password: str) -> None:
-        self.socket = socket.create_connection((host, port), timeout=90)
+    def __init__(self, host: str, port: int, user: str, password: str, tls: ssl.SSLContext | None = None) -> None:
+        plain = socket.create_connection((host, port), timeout=5)
+        plain.settimeout(90)
+        self.socket = tls.wrap_socket(plain, server_hostname=host) if tls else plain
         self.reader = self.socket.makefile("rb")
         self.last_was_compressed = False
         self.socket.sendall(f"{user}:{password}\3\0".encode())

@@ -12,7 +12,9 @@ USER = {"name": "u", "passwordSecretRef": {"name": "late", "key": "password"}, "
 
 REFUSALS = {
     'unknown field "spec.shard"': manifest("s", shard=2),
-    'unknown field "spec.tls"': manifest("s", tls={"secretName": "x"}),
+    'unknown field "spec.history"': manifest("s", history=[]),
+    "spec.tls.secretName: Required value": manifest("s", tls={"internal": True}),
+    "list some users or accessLists": manifest("s", credentials={}),
     "spec.shards: Invalid value: 65": manifest("s", shards=65),
     "spec.tables: Required value": manifest("s", tables=None),
     "spec.tables[1]: Duplicate value": manifest("s", tables=[TABLE, TABLE]),

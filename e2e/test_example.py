@@ -2,7 +2,6 @@
 
 import json
 import os
-import urllib.request
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,8 +68,7 @@ def test_the_stack_reports_itself(stack: Stack) -> None:
     row = stack.cluster.kubectl("get", "tickstack", "equities", "--no-headers").split()
     assert row[:5] == ["equities", "2", "13/13", "True", "Settled"]
     with stack.cluster.forward("equities-gateway", 5012) as port:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert b"tickstack_" in direct.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read()
+        assert "tickstack_" in stack.cluster.fetch(f"http://127.0.0.1:{port}/metrics")
 
 
 def test_passwords_and_permissions_hold(stack: Stack) -> None:

@@ -3,20 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiokdb import KObj, TypeEnum, kk, ks
 from aiokdb.extras import ktni, ktns
 
-from harness import Cluster, Stack, eventually, manifest, run
+from harness import UNHURRIED, Cluster, Stack, eventually, manifest, run
 from kdb_client import Columns, Connection, LoginRefusedError, columns
-
-# No flush and no roll comes unless a test asks for it.
-UNHURRIED = {
-    "writedown": {"interval": "1h"},
-    "endOfDay": {"time": f"{datetime.now(UTC) + timedelta(hours=12):%H:%M}"},
-}
 
 
 class Ticks:
@@ -37,7 +30,7 @@ class Ticks:
         return rows
 
     def close_date(self, date: str) -> None:
-        with self.stack.cluster.forward(f"{self.stack.name}-router", 5010) as port:
+        with self.stack.cluster.forward(f"{self.stack.name}-router") as port:
             router = f"127.0.0.1:{port}:admin:{self.stack.admin_password()}"
             run(os.environ["TICKSTACK_BIN"], "end-of-day", "--to", router, date)
         # A closed date reads in order of symbol, then of arrival.
@@ -73,11 +66,7 @@ def ticks(stack: Stack) -> Ticks:
 
 
 def shards(stack: Stack) -> int:
-    return int(stack.cluster.get("tickstack", stack.name)["status"]["shards"])
-
-
-def scale(stack: Stack, count: int) -> None:
-    stack.cluster.kubectl("scale", "tickstack", stack.name, f"--replicas={count}")
+    return int(stack.status()["shards"])
 
 
 def logs_in(stack: Stack, password: str) -> bool:
@@ -105,11 +94,10 @@ def test_a_client_on_the_pod_network_subscribes_and_gets_compressed_answers(stac
     if not stack.cluster.private:
         pytest.skip("only the private cluster's Services can be reached from here")
 
-    def connect(role: str, port: int) -> closing[Connection]:
-        host = f"{stack.name}-{role}.{stack.cluster.namespace}.svc.cluster.local"
-        return closing(Connection(host, port, "admin", stack.admin_password()))
+    def connect(role: str) -> closing[Connection]:
+        return closing(stack.connect_directly(role, "admin", stack.admin_password()))
 
-    with connect("router", 5010) as feed, connect("router", 5010) as subscriber, connect("gateway", 5011) as gateway:
+    with connect("router") as feed, connect("router") as subscriber, connect("gateway") as gateway:
         subscriber.call(kk(ks(".u.sub"), ks("tick"), ks("S5")))
         rows = ticks.publish(feed)
         wanted = [number for number, symbol in zip(rows["n"], rows["sym"], strict=True) if symbol == "S5"]
@@ -120,7 +108,7 @@ def test_a_client_on_the_pod_network_subscribes_and_gets_compressed_answers(stac
 
 def test_scaling_up_adds_pods_and_keeps_the_rows(stack: Stack, ticks: Ticks) -> None:
     before, added = stack.containers(), shards(stack)
-    scale(stack, added + 1)
+    stack.scale(added + 1)
     stack.wait_until_ready()
     after = stack.containers()
     assert shards(stack) == added + 1
@@ -129,26 +117,25 @@ def test_scaling_up_adds_pods_and_keeps_the_rows(stack: Stack, ticks: Ticks) -> 
     assert before.items() <= after.items()
 
     ticks.publish_and_check()
-    with stack.connect(f"tickerplant-{added}-pods") as tickerplant:
-        assert tickerplant.call(".u.i").aJ() > 0
+    assert stack.logged(added) > 0
 
 
-def test_scaling_down_is_refused_and_the_stack_serves_on(stack: Stack, ticks: Ticks) -> None:
-    count = max(shards(stack), 2)
-    scale(stack, count)
-    stack.wait_until_ready()
-    scale(stack, count - 1)
-    assert "spec.shards: cannot be lowered" in stack.wait_for_fault("ChangeRefused")
+def test_a_refused_edit_holds_up_no_repair_and_the_stack_serves_on(stack: Stack, ticks: Ticks) -> None:
+    tables = stack.cluster.get("tickstack", stack.name)["spec"]["tables"]
+    stack.patch(tables=[{**tables[0], "name": "renamed"}])
+    assert "table tick cannot be removed or renamed" in stack.wait_for_fault("ChangeRefused")
     assert (stack.condition("Ready")["status"], stack.condition("Available")["status"]) == ("False", "True")
+    stack.cluster.kubectl("delete", "service", f"{stack.name}-router")
+    eventually(lambda: f"{stack.name}-router" in stack.objects("services"), "the Service is back")
     ticks.publish_and_check()
-    scale(stack, count)
+    stack.patch(tables=tables)
     stack.wait_until_ready()
 
 
 def test_a_raise_that_never_came_up_can_be_taken_back(stack: Stack, ticks: Ticks) -> None:
     count, before = shards(stack), stack.objects("statefulsets,services").keys()
     stack.patch(shards=count + 1, storage={"storageClassName": "no-such-class"})
-    eventually(lambda: f"{stack.name}-tickerplant-{count}-0" in stack.objects("pods"), "the new shard has a pod")
+    assert 'storageclass.storage.k8s.io "no-such-class" not found' in stack.wait_for_fault("ClaimUnbound")
     ticks.publish_and_check()
     stack.patch(shards=count, storage={"storageClassName": None})
     stack.wait_until_ready()
@@ -198,20 +185,49 @@ def test_rows_survive_deleting_a_tickerplant_and_its_rdb(stack: Stack, ticks: Ti
     stack.wait_until_ready()
 
 
-def test_rows_flow_and_objects_are_mended_across_an_operator_outage(stack: Stack, ticks: Ticks) -> None:
-    cluster, before = stack.cluster, stack.containers()
-    cluster.kubectl("scale", "deployment/tickstack-operator", "--replicas=0")
-    try:
-        operator = "--selector=app.kubernetes.io/name=tickstack-operator"
-        eventually(lambda: not cluster.get("pods", operator)["items"], "the operator is gone")
-        ticks.publish_and_check()
-        cluster.kubectl("delete", "service", f"{stack.name}-gateway")
-    finally:
-        cluster.kubectl("scale", "deployment/tickstack-operator", "--replicas=1")
-    eventually(lambda: f"{stack.name}-gateway" in stack.objects("services"), "the Service is back")
+def test_edited_and_deleted_objects_are_mended_with_no_restart(stack: Stack, ticks: Ticks) -> None:
+    def specs() -> dict[tuple[str, str], object]:
+        kinds = ("services", "statefulsets", "networkpolicies")
+        return {(kind, name): each["spec"] for kind in kinds for name, each in stack.objects(kind).items()}
+
+    cluster, before, wanted = stack.cluster, stack.containers(), specs()
+    cluster.kubectl("patch", "service", f"{stack.name}-gateway", "--patch", '{"spec": {"selector": {"a": "b"}}}')
+    cluster.kubectl("set", "image", f"statefulset/{stack.name}-router", "router=localhost/other:1")
+    cluster.kubectl("set", "env", f"statefulset/{stack.name}-rdb-0", "EXTRA=1")
+    cluster.kubectl("delete", "networkpolicy", f"{stack.name}-tickerplant")
+    eventually(lambda: specs() == wanted, "the objects are mended")
     stack.wait_until_ready()
     ticks.publish_and_check()
     assert stack.containers() == before
+    assert f"Service {stack.name}-gateway" in " ".join(stack.events("Repaired"))
+
+
+def test_claims_are_asked_to_grow(stack: Stack) -> None:
+    if not stack.cluster.private:
+        pytest.skip("it edits the storage class")
+    stack.patch(storage={"size": "2Gi"})
+    assert "support resize" in stack.wait_for_fault("ApplyFailed")
+    stack.cluster.kubectl("patch", "storageclass/local", "--patch", '{"allowVolumeExpansion": true}')
+    stack.wait_until_ready()
+    claims = stack.objects("persistentvolumeclaims").values()
+    assert {claim["spec"]["resources"]["requests"]["storage"] for claim in claims} == {"2Gi"}
+
+
+def test_a_paused_stack_takes_no_edit_and_a_hibernated_one_keeps_its_rows(stack: Stack, ticks: Ticks) -> None:
+    before = stack.containers()
+    stack.patch(paused=True)
+    stack.wait_until_ready()
+    stack.patch(hibernated=True)
+    eventually(lambda: stack.condition("Ready").get("reason") == "Paused", "the edit is seen")
+    ticks.publish_and_check()
+    assert (stack.condition("Ready")["status"], stack.containers()) == ("False", before)
+
+    stack.patch(paused=False)
+    eventually(lambda: stack.condition("Ready").get("reason") == "Hibernated", "the stack hibernates")
+    assert stack.objects("pods") == {}
+    stack.patch(hibernated=False)
+    stack.wait_until_ready()
+    ticks.publish_and_check()
 
 
 def test_replicas_come_and_go(stack: Stack, ticks: Ticks) -> None:
@@ -220,9 +236,15 @@ def test_replicas_come_and_go(stack: Stack, ticks: Ticks) -> None:
     stack.wait_until_ready()
     assert len(stack.containers()) == len(before) + 2 + 3 * shards(stack)
     ticks.publish_and_check()
+
+    def evictable() -> dict[str, int]:
+        return {name: budget["status"]["disruptionsAllowed"] for name, budget in stack.objects("pdb").items()}
+
+    budgeted = ["router", "gateway", *(f"rdb-{shard}" for shard in range(shards(stack)))]
+    eventually(lambda: evictable() == {f"{stack.name}-{name}": 1 for name in budgeted}, "one of each may be evicted")
     stack.patch(roles=None)
     stack.wait_until_ready()
-    assert stack.containers() == before
+    assert (stack.containers(), evictable()) == (before, {})
     ticks.publish_and_check()
 
 
@@ -234,8 +256,13 @@ def test_a_deleted_stack_comes_back_with_its_rows_and_still_guards_them(stack: S
     price = {"name": "price", "type": "float"}
     stack.cluster.apply(manifest(stack.name, price, shards=count, **UNHURRIED))
     assert "tick.price is new" in stack.wait_for_fault("ChangeRefused")
+    stack.cluster.kubectl("delete", "configmap", f"{stack.name}-tickstack-config")
+    eventually(
+        lambda: "holds a table tick" in stack.condition("Degraded")["message"], "the claims speak for themselves"
+    )
     stack.cluster.apply(manifest(stack.name, {**price, "optional": True}, shards=count, **UNHURRIED))
     stack.wait_until_ready()
+    assert f"{stack.name}-log-0" in stack.events("Adopted")[-1]
     ticks.publish_and_check()
 
 
@@ -247,5 +274,6 @@ def test_a_lost_volume_stops_its_shard_until_the_loss_is_accepted(stack: Stack, 
 
     stack.cluster.kubectl("delete", "configmap", f"{stack.name}-tickstack-config")
     stack.wait_until_ready()
-    with stack.connect("gateway") as gateway:
-        assert ticks.closed_rows < gateway.call("count tick").aJ() < len(ticks.sent["n"])
+    # The wdb had read every row, and writes them down when it finds the log changed.
+    assert "the logs no longer hold" in stack.wait_for_fault("ProcessDegraded")
+    ticks.publish_and_check()

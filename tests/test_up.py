@@ -178,7 +178,7 @@ def test_bad_edits_are_reported_and_the_stack_runs_on(stack):
     for text, reason in [
         ("spec: [", "not valid YAML"),
         (manifest(shard=3), 'did you mean "shards"'),
-        (manifest(shards=1), "spec.shards: cannot be lowered from 2 to 1"),
+        (manifest(tables=[table("quote", bid="float", ask="float")]), "table trade cannot be removed"),
         (manifest(users=True).split("---")[1], 'Secret "logins" was not found'),
     ]:
         stack.file.write_text(text)
@@ -189,16 +189,12 @@ def test_bad_edits_are_reported_and_the_stack_runs_on(stack):
 def test_a_restart_refuses_what_would_strand_rows(stack, tmp_path):
     stack.up.stop()
     retyped = [table("trade", price="real", size="long"), table("quote", bid="float", ask="float")]
-    for text, reason in [
-        (manifest(shards=1), "cannot be lowered from 2 to 1"),
-        (manifest(tables=retyped), "trade.price cannot become real"),
-    ]:
-        assert reason in up_fails(tmp_path, text, "--port", 0, data=stack.data)
+    assert "trade.price cannot become real" in up_fails(
+        tmp_path, manifest(tables=retyped), "--port", 0, data=stack.data
+    )
 
     (stack.data / "config.json").write_text("{")
     assert "config.json is damaged" in up_fails(tmp_path, manifest(), "--port", 0, data=stack.data)
-    (stack.data / "config.json").unlink()
-    assert "set spec.shards to 2 or more" in up_fails(tmp_path, manifest(shards=1), "--port", 0, data=stack.data)
 
 
 def test_a_second_up_is_kept_out_of_the_folder(stack, tmp_path):

@@ -1,4 +1,4 @@
-# Holds both the operator and the roles. Stacks run it too, unless they set spec.image.
+# Holds both the operator and the roles. A new stack runs it too, unless it sets spec.image.
 image:
   repository: localhost/tickstack
   tag: dev
@@ -6,8 +6,12 @@ image:
 # For the operator's own pod. A stack has spec.imagePullSecrets.
 imagePullSecrets: []
 
-# If set, the operator looks after this namespace only, and has no rights in any other.
-watchNamespace: ""
+# If any are listed, the operator looks after only these namespaces, and has no rights in others.
+watchNamespaces: []
+# One leads, and the others stand by.
+replicas: 1
+# Turn this off if another release, or an administrator, looks after the CRD.
+installCRD: true
 
 logLevel: info
 

@@ -21,6 +21,7 @@ use tickstack_spec::{Problems, Spec};
     version = "v1alpha1",
     kind = "TickStack",
     namespaced,
+    annotation("helm.sh/resource-policy", "keep"),
     doc = "A sharded kdb+ tick system.",
     status = "TickStackStatus",
     validation = rules::stack_name(),
@@ -29,6 +30,7 @@ use tickstack_spec::{Problems, Spec};
     printcolumn = r#"{"name": "Processes", "type": "string", "jsonPath": ".status.processes"}"#,
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name": "Sharding", "type": "string", "jsonPath": ".status.sharding.phase"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
@@ -54,17 +56,49 @@ impl JsonSchema for TickStackSpec {
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct TickStackStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// The shards that take new rows.
     pub shards: u32,
+    pub sharding: ShardingStatus,
+    /// The image that the roles run, or are being moved to.
+    pub image: String,
     /// How many processes serve, out of how many there should be.
     pub processes: String,
     /// `Available`: serving. `Ready`: serving this generation of the spec. `Progressing`. `Degraded`: needs a person.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// How far a re-shard has got.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ShardingStatus {
+    /// `Stable`; `Starting` new shards; `Switching` the routers; or `Draining` removed shards until end of day.
+    pub phase: String,
+    /// Rises with each shard map.
+    pub epoch: u64,
+    /// Shards that take no new rows, and still have all their roles.
+    pub draining: Vec<DrainingShard>,
+    /// Shards that only serve history.
+    pub retired: Vec<RetiredShard>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainingShard {
+    pub shard: u32,
+    pub waiting_for: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RetiredShard {
+    pub shard: u32,
+    /// No later date has rows on it.
+    pub last_date: String,
 }
 
 #[cfg(test)]
@@ -73,7 +107,7 @@ mod tests {
 
     use super::*;
 
-    const IN_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/tickstack-operator/crds/tickstack.yaml");
+    const IN_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/tickstack-operator/files/tickstack.yaml");
 
     #[test]
     fn the_chart_holds_the_current_definition() {

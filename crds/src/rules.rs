@@ -48,6 +48,11 @@ pub fn add_to(spec: Schema) -> Schema {
         "self != 'date' && self != 'i'",
         "queries see date and i as columns of every table",
     );
+    rule(
+        "credentials",
+        "has(self.users) && size(self.users) > 0 || has(self.accessLists) && size(self.accessLists) > 0",
+        "list some users or accessLists, or remove the field",
+    );
     rule("credentials.users.*.name", &format!("self != '{INTERNAL_USER}'"), "the roles log in under this name");
     rule("credentials.users.*.name", "!self.contains(':')", "a kdb+ login cannot carry a colon here");
     for role in Role::ALL {

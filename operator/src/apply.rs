@@ -5,46 +5,80 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::{
     names::{self, Names},
     observe::Observed,
-    plan::{Fault, Plan},
+    plan::Plan,
 };
 
 /// A digest of what was last applied. It shows that a field has been dropped, which comparing fields cannot.
 const DIGEST_ANNOTATION: &str = "tickstack.io/applied";
 const REVISIONS_ANNOTATION: &str = "tickstack.io/revisions";
+/// Of the objects that the plan no longer mentions, these are deleted.
+const DISPOSABLE: [&str; 4] = ["StatefulSet", "Service", "NetworkPolicy", "PodDisruptionBudget"];
 
-/// Says whether anything was written that a later pass must look at.
-pub async fn apply(client: &Client, names: &Names, plan: &Plan, observed: &Observed) -> Result<bool, Fault> {
-    let mut writer = Writer { client, names, unclaimed: live_objects(observed), wrote: false };
-    let failed = |failures: &[String]| Fault::listing("ApplyFailed", failures);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Created,
+    Updated,
+    /// Somebody's edit was undone.
+    Repaired,
+    Deleted,
+    /// A pod was deleted, to come back with its new template.
+    Replaced,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    /// Each with the object's kind and name.
+    pub changes: Vec<(Change, Key)>,
+    pub failures: Vec<String>,
+    /// What was observed is out of date, so a later pass must look again.
+    pub is_stale: bool,
+}
+
+pub async fn apply(client: &Client, names: &Names, plan: &Plan, observed: &Observed) -> Applied {
+    let mut writer = Writer { client, names, unclaimed: live_objects(observed), applied: Applied::default() };
     for file in &plan.files {
-        writer.ensure(file).await.map_err(|failure| failed(&[failure]))?;
-    }
-    // One object that is refused, such as a claim that cannot grow, holds up no other.
-    let mut failures = Vec::new();
-    for workload in &plan.workloads {
-        failures.extend(writer.ensure(workload).await.err());
-    }
-    for ((kind, _), leftover) in std::mem::take(&mut writer.unclaimed) {
-        if matches!(&*kind, "StatefulSet" | "Service") {
-            failures.extend(writer.delete(&leftover).await.err());
+        if !writer.ensure(file).await {
+            return writer.applied;
         }
     }
-    if !writer.wrote {
-        hasten_files(client, names, plan, observed).await;
+    // One object that is refused, such as a claim that cannot grow, holds up no other.
+    for workload in &plan.workloads {
+        writer.ensure(workload).await;
     }
-    if failures.is_empty() { Ok(writer.wrote) } else { Err(failed(&failures)) }
+    for ((kind, _), leftover) in std::mem::take(&mut writer.unclaimed) {
+        if DISPOSABLE.contains(&&*kind) {
+            writer.delete(&leftover, Change::Deleted).await;
+        }
+    }
+    if !writer.applied.is_stale {
+        hasten_files(client, names, plan, observed).await;
+        for pod in plan.replacement.pods.iter().filter_map(|name| observed.pods.get(name)) {
+            writer.delete(&json!(pod), Change::Replaced).await;
+        }
+    }
+    writer.applied
+}
+
+/// Whether applying the plan would make or alter anything that the spec decides.
+pub fn would_change(plan: &Plan, observed: &Observed) -> bool {
+    let live = live_objects(observed);
+    plan.files.iter().chain(&plan.workloads).any(|desired| {
+        live.get(&key(desired)).is_none_or(|live| match desired["kind"] == "Secret" {
+            true => live["data"] != desired["data"],
+            false => digest_on(live) != digest_on(&with_digest(desired)),
+        })
+    })
 }
 
 /// Kind and name.
-type Key = (String, String);
+pub type Key = (String, String);
 
 fn key(object: &Value) -> Key {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -57,6 +91,8 @@ fn live_objects(observed: &Observed) -> BTreeMap<Key, Value> {
         .chain(observed.claims.values().map(|object| json!(object)))
         .chain(observed.services.values().map(|object| json!(object)))
         .chain(observed.stateful_sets.values().map(|object| json!(object)))
+        .chain(observed.network_policies.values().map(|object| json!(object)))
+        .chain(observed.budgets.values().map(|object| json!(object)))
         .map(|object| (key(&object), object))
         .collect()
 }
@@ -66,43 +102,78 @@ struct Writer<'a> {
     names: &'a Names,
     /// Live objects that the plan has not mentioned so far.
     unclaimed: BTreeMap<Key, Value>,
-    wrote: bool,
+    applied: Applied,
 }
 
 impl Writer<'_> {
-    async fn ensure(&mut self, desired: &Value) -> Result<(), String> {
-        let id @ (kind, name) = &key(desired);
-        let api = self.api(desired);
-        let live = match self.unclaimed.remove(id) {
-            Some(live) => live,
-            None => json!(api.get_opt(name).await.map_err(|error| describe(id, error))?),
-        };
-        let desired = with_digest(desired);
-        match compare(&desired, &live) {
-            Live::Current => Ok(()),
-            Live::Foreign => {
-                Err(format!("{kind} {name} exists and is not this stack's; remove it or rename the stack"))
-            }
-            Live::Stale => {
-                let force = PatchParams::apply(names::MANAGER).force();
-                let applied =
-                    api.patch(name, &force, &Patch::Apply(desired)).await.map_err(|error| describe(id, error))?;
-                // The server respells some values, such as quantities, so an apply may turn out to change nothing.
-                if json!(applied.resource_version()) != live["metadata"]["resourceVersion"] {
-                    tracing::info!("applied {kind} {name}");
-                    self.wrote = true;
-                }
-                Ok(())
-            }
-        }
+    /// Returns whether the object is now as desired.
+    async fn ensure(&mut self, desired: &Value) -> bool {
+        let id = key(desired);
+        let outcome = self.bring_up_to_date(&id, with_digest(desired)).await;
+        self.note(id, outcome)
     }
 
-    async fn delete(&mut self, live: &Value) -> Result<(), String> {
-        let id @ (kind, name) = &key(live);
-        self.api(live).delete(name, &DeleteParams::background()).await.map_err(|error| describe(id, error))?;
-        tracing::info!("deleted {kind} {name}");
-        self.wrote = true;
-        Ok(())
+    async fn bring_up_to_date(&mut self, id: &Key, mut desired: Value) -> Result<Option<Change>, Failure> {
+        let ((kind, name), api) = (id, self.api(&desired));
+        let live = match self.unclaimed.remove(id) {
+            Some(live) => live,
+            None => json!(api.get_opt(name).await?),
+        };
+        match compare(&desired, &live) {
+            Live::Current => return Ok(None),
+            Live::Foreign => return Err(Failure::Foreign),
+            Live::Stale => {}
+        }
+        let version = &live["metadata"]["resourceVersion"];
+        if matches!(&**kind, "ConfigMap" | "Secret") && !version.is_null() {
+            // An operator that has lost its lease unawares must not publish a second file under one revision.
+            desired["metadata"]["resourceVersion"] = version.clone();
+        }
+        let mut applied = api.patch(name, &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(&desired)).await?;
+        if !contains(&applied.data["spec"], &desired["spec"]) {
+            // An apply leaves the items that others have added to a list, and a merge patch replaces the list.
+            applied = api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": desired["spec"]}))).await?;
+        }
+        // The server respells some values, such as quantities, so an apply may turn out to change nothing.
+        Ok((json!(applied.resource_version()) != *version).then(|| match digest_on(&live) {
+            _ if live.is_null() => Change::Created,
+            Some(digest) if Some(digest) == digest_on(&desired) => Change::Repaired,
+            _ => Change::Updated,
+        }))
+    }
+
+    async fn delete(&mut self, live: &Value, change: Change) {
+        let (id, uid) = (key(live), live["metadata"]["uid"].as_str().map(Into::into));
+        // Not its successor, which has the same name.
+        let only_this = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
+        let outcome = self.api(live).delete(&id.1, &only_this).await;
+        self.note(id, outcome.map(|_| Some(change)).map_err(Failure::Refused));
+    }
+
+    fn note(&mut self, id: Key, outcome: Result<Option<Change>, Failure>) -> bool {
+        let ((kind, name), applied) = (&id, &mut self.applied);
+        match &outcome {
+            Ok(None) => {}
+            Ok(Some(change)) => {
+                tracing::info!("{change:?} {kind} {name}");
+                applied.is_stale = true;
+                applied.changes.push((*change, id));
+            }
+            Err(Failure::Foreign) => {
+                applied
+                    .failures
+                    .push(format!("{kind} {name} exists and is not this stack's; remove it or rename the stack"));
+            }
+            // It has changed or gone since it was observed.
+            Err(Failure::Refused(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
+                applied.is_stale = true
+            }
+            Err(Failure::Refused(kube::Error::Api(status))) => {
+                applied.failures.push(format!("{kind} {name}: {}", status.message));
+            }
+            Err(Failure::Refused(error)) => applied.failures.push(format!("{kind} {name}: {error}")),
+        }
+        outcome.is_ok()
     }
 
     fn api(&self, object: &Value) -> Api<DynamicObject> {
@@ -113,10 +184,14 @@ impl Writer<'_> {
     }
 }
 
-fn describe((kind, name): &Key, error: kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => format!("{kind} {name}: {}", status.message),
-        other => format!("{kind} {name}: {other}"),
+enum Failure {
+    Foreign,
+    Refused(kube::Error),
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        Self::Refused(error)
     }
 }
 
@@ -138,10 +213,13 @@ fn with_digest(desired: &Value) -> Value {
     let mut stamped = desired.clone();
     // Annotations are shown to people who may not read a Secret's data, and a digest would let them test guesses.
     if desired["kind"] != "Secret" {
-        let digest = hex::encode(&Sha256::digest(desired.to_string())[..8]);
-        stamped["metadata"]["annotations"] = json!({DIGEST_ANNOTATION: digest});
+        stamped["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(names::digest(desired));
     }
     stamped
+}
+
+fn digest_on(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"][DIGEST_ANNOTATION].as_str()
 }
 
 #[derive(Debug, PartialEq)]
@@ -157,7 +235,7 @@ fn compare(desired: &Value, live: &Value) -> Live {
     let stack = |object: &Value| object["metadata"]["labels"][names::STACK_LABEL].clone();
     if !live.is_null() && stack(live) != stack(desired) {
         Live::Foreign
-    } else if contains(live, desired) {
+    } else if contains(live, desired) && live["spec"]["selector"] == desired["spec"]["selector"] {
         Live::Current
     } else {
         Live::Stale
@@ -194,6 +272,14 @@ mod tests {
         assert_eq!(compare(&desired, &live), Live::Stale);
         assert_eq!(compare(&desired, &service(json!({"ports": [{"port": 1}], "type": "NodePort"}))), Live::Stale);
         assert_eq!(compare(&desired, &Value::Null), Live::Stale);
+    }
+
+    #[test]
+    fn a_label_added_to_a_selector_is_an_edit() {
+        let desired = service(json!({"selector": {"a": "b"}}));
+        let mut live = desired.clone();
+        live["spec"]["selector"]["c"] = json!("d");
+        assert_eq!(compare(&desired, &live), Live::Stale);
     }
 
     #[test]

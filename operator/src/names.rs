@@ -1,6 +1,7 @@
 //! What a stack's objects are called, and where its pods listen.
 
 use kube::ResourceExt;
+use sha2::{Digest, Sha256};
 use tickstack_crds::TickStack;
 use tickstack_spec::{Address, Role, Slot};
 
@@ -12,6 +13,7 @@ pub const ROLE_LABEL: &str = "tickstack.io/role";
 pub const SHARD_LABEL: &str = "tickstack.io/shard";
 
 pub const CONFIG_KEY: &str = "config.json";
+pub const ACCEPTED_KEY: &str = "accepted.json";
 pub const SECRETS_KEY: &str = "secrets.json";
 pub const ADMIN_USER: &str = "admin";
 pub const ADMIN_KEY: &str = "password";
@@ -32,6 +34,11 @@ pub fn port(role: Role) -> (&'static str, u16) {
 pub fn ports(role: Role) -> Vec<(&'static str, u16)> {
     let today = (role == Role::Gateway).then_some(("today", TODAY_PORT));
     [port(role), ("http", HTTP_PORT)].into_iter().chain(today).collect()
+}
+
+/// Short enough for an annotation.
+pub fn digest(value: &serde_json::Value) -> String {
+    hex::encode(&Sha256::digest(value.to_string())[..8])
 }
 
 /// Each shard has one of each.
@@ -92,6 +99,10 @@ impl Names {
     /// Every claim that a shard has.
     pub fn claims(&self, shard: u32) -> [String; 2] {
         [Volume::Log, Volume::Data].map(|volume| self.claim(volume, shard))
+    }
+
+    pub fn network_policy(&self, role: Role) -> String {
+        format!("{}-{role}", self.stack)
     }
 
     pub fn client_service(&self, role: Role) -> String {

@@ -10,14 +10,20 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         apps::v1::StatefulSet,
-        core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+        core::v1::{ConfigMap, Event, PersistentVolumeClaim, Pod, Secret, Service},
+        networking::v1::NetworkPolicy,
+        policy::v1::PodDisruptionBudget,
     },
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
+use tickstack_crds::TickStack;
 use tickstack_spec::{Report, SecretData, Secrets, StackConfig};
 
-use crate::names::{self, Names};
+use crate::{
+    accepted,
+    names::{self, Names},
+};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPORT_BYTES: usize = 64 << 10;
@@ -30,9 +36,13 @@ pub type Http = HttpClient<HttpConnector, Empty<Bytes>>;
 pub struct Observed {
     pub config_map: Option<ConfigMap>,
     pub secret: Option<Secret>,
-    /// Those of the Secrets with passwords that exist.
-    pub passwords: BTreeMap<String, SecretData>,
+    /// Those that exist of the Secrets that the spec names.
+    pub named_secrets: BTreeMap<String, SecretData>,
     pub claims: BTreeMap<String, PersistentVolumeClaim>,
+    /// For claims that have no volume, the latest warning about each.
+    pub claim_warnings: BTreeMap<String, String>,
+    pub network_policies: BTreeMap<String, NetworkPolicy>,
+    pub budgets: BTreeMap<String, PodDisruptionBudget>,
     pub services: BTreeMap<String, Service>,
     pub stateful_sets: BTreeMap<String, StatefulSet>,
     pub pods: BTreeMap<String, Pod>,
@@ -52,29 +62,62 @@ impl Observed {
 }
 
 /// Reads past any cache: a decision made from an old configuration could publish two under one revision.
-pub async fn observe(
-    client: &Client,
-    http: &Http,
-    names: &Names,
-    password_secrets: &[String],
-) -> kube::Result<Observed> {
+pub async fn observe(client: &Client, http: &Http, stack: &TickStack) -> kube::Result<Observed> {
+    let names = &Names::of(stack);
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &names.namespace);
     let secrets = Api::<Secret>::namespaced(client.clone(), &names.namespace);
     let (config_map_name, secret_name) = (names.config_map(), names.secret());
-    let (config_map, secret, passwords, claims, services, stateful_sets, pods) = tokio::try_join!(
+    let (config_map, secret, claims, services, stateful_sets, pods, network_policies, budgets) = tokio::try_join!(
         config_maps.get_opt(&config_map_name),
         secrets.get_opt(&secret_name),
-        try_join_all(password_secrets.iter().map(|name| secrets.get_opt(name))),
+        list(client, names),
+        list(client, names),
         list(client, names),
         list(client, names),
         list(client, names),
         list(client, names),
     )?;
-    let passwords = passwords.into_iter().flatten().map(|secret| {
-        (secret.name_any(), secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
-    });
-    let reports = reports(http, &pods).await;
-    Ok(Observed { config_map, secret, passwords: passwords.collect(), claims, services, stateful_sets, pods, reports })
+    let mut observed = Observed {
+        reports: reports(http, &pods).await,
+        claim_warnings: claim_warnings(client, names, &claims).await?,
+        named_secrets: BTreeMap::new(),
+        config_map,
+        secret,
+        claims,
+        services,
+        stateful_sets,
+        pods,
+        network_policies,
+        budgets,
+    };
+    let wanted = accepted::secret_names(stack, &observed);
+    for secret in try_join_all(wanted.iter().map(|name| secrets.get_opt(name))).await?.into_iter().flatten() {
+        let name = secret.name_any();
+        observed.named_secrets.insert(name, secret.data.into_iter().flatten().map(|(key, it)| (key, it.0)).collect());
+    }
+    Ok(observed)
+}
+
+pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some())
+}
+
+/// Why a claim does not bind is told only in events.
+async fn claim_warnings(
+    client: &Client,
+    names: &Names,
+    claims: &BTreeMap<String, PersistentVolumeClaim>,
+) -> kube::Result<BTreeMap<String, String>> {
+    if claims.values().all(is_bound) {
+        return Ok(BTreeMap::new());
+    }
+    let warnings = ListParams::default().fields("involvedObject.kind=PersistentVolumeClaim,type=Warning").limit(500);
+    let mut events = Api::<Event>::namespaced(client.clone(), &names.namespace).list(&warnings).await?.items;
+    events.sort_by_key(|event| event.last_timestamp.clone());
+    let about_ours = |Event { involved_object: about, message, .. }| {
+        Some((about.name.filter(|name| claims.get(name).is_some_and(|claim| claim.uid() == about.uid))?, message?))
+    };
+    Ok(events.into_iter().filter_map(about_ours).collect())
 }
 
 async fn list<K>(client: &Client, names: &Names) -> kube::Result<BTreeMap<String, K>>

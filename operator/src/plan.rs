@@ -1,21 +1,24 @@
 //! Decides what one pass should change.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tickstack_crds::TickStack;
 use tickstack_spec::{
-    Credentials, MAX_SHARDS, Permission, Problems, SecretKeyRef, Site, Spec, StackConfig, Step, User, next_step,
-    processes, secrets,
+    Problems, Secrets, Site, Sources, Spec, StackConfig, Step, Straggler, TLS_PATH, next_step, secrets,
 };
 
 use crate::{
+    accepted::{Accepted, read_spec},
+    adoption,
     names::{self, Names},
     objects::Objects,
     observe::Observed,
+    replacement::{self, Replacement},
 };
 
-/// Why the spec is not being carried out. Whatever runs keeps running.
+/// Why the spec is not being carried out in full. Whatever runs keeps running.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     /// As a condition gives it.
@@ -24,164 +27,158 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn listing(reason: &'static str, items: &[impl ToString]) -> Self {
-        Self { reason, message: crate::status::summarise(items) }
+    /// `None` if there are no items.
+    pub fn listing(reason: &'static str, items: &[impl ToString]) -> Option<Self> {
+        (!items.is_empty()).then(|| Self { reason, message: crate::status::summarise(items) })
     }
 
     fn of(reason: &'static str) -> impl Fn(Problems) -> Self {
-        move |problems| Self::listing(reason, &problems.0)
+        move |problems| Self { reason, message: crate::status::summarise(&problems.0) }
     }
+}
+
+/// What the operator brings to a plan.
+pub struct Circumstances<'a> {
+    pub default_image: &'a str,
+    pub operator_namespace: &'a str,
+    pub now: Timestamp,
+    pub new_password: &'a (dyn Fn() -> String + Sync),
 }
 
 pub struct Plan {
+    /// The stack's own or, if that is refused, the last that was accepted.
+    pub spec: Spec,
+    pub fault: Option<Fault>,
     /// Applied first and in order, because the workloads rest on them.
     pub files: Vec<Value>,
     pub workloads: Vec<Value>,
+    pub replacement: Replacement,
     pub config: StackConfig,
     pub secrets_revision: u64,
+    pub image: String,
+    /// The processes that the next step waits for.
+    pub stragglers: Vec<Straggler>,
 }
 
-/// Reads the spec, and gives a stack without credentials its one user.
-pub fn read_spec(stack: &TickStack) -> Result<Spec, Fault> {
-    let mut spec = stack.spec.read().map_err(Fault::of("InvalidSpec"))?;
-    spec.credentials.get_or_insert_with(|| {
-        let password_secret_ref = SecretKeyRef { name: Names::of(stack).admin_secret(), key: names::ADMIN_KEY.into() };
-        let permissions = vec![Permission::Admin];
-        Credentials {
-            users: vec![User { name: names::ADMIN_USER.into(), password_secret_ref, permissions, tables: None }],
-        }
-    });
-    Ok(spec)
-}
-
-pub fn password_secrets(spec: &Spec) -> Vec<String> {
-    let users = spec.credentials.iter().flat_map(|credentials| &credentials.users);
-    users.map(|user| user.password_secret_ref.name.clone()).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-pub fn plan(
-    stack: &TickStack,
-    spec: &Spec,
-    observed: &Observed,
-    default_image: &str,
-    new_password: impl Fn() -> String,
-) -> Result<Plan, Fault> {
-    let names = Names::of(stack);
-    let objects = Objects::new(stack, spec, &observed.claims);
-    let mut files = Vec::new();
-
-    // Written once only, so that its owner can change the password, or make the Secret beforehand.
-    let mut passwords = observed.passwords.clone();
-    if stack.spec.json["credentials"].is_null() && !passwords.contains_key(&names.admin_secret()) {
-        let password = new_password();
-        files.push(objects.admin_secret(&password));
-        passwords.insert(names.admin_secret(), [(names::ADMIN_KEY.into(), password.into_bytes())].into());
-    }
-    let previous_secrets = observed.secrets();
-    let mut secrets =
-        secrets(spec, &passwords, previous_secrets.as_ref(), new_password).map_err(Fault::of("PasswordMissing"))?;
-    if previous_secrets.is_none() {
-        // The Secret may have been deleted under running pods, whose old revision must not pass for this one.
-        secrets.revision += observed.reports.iter().map(|report| report.secrets_revision).max().unwrap_or(0);
-    }
-
+pub fn plan(stack: &TickStack, observed: &Observed, circumstances: &Circumstances) -> Result<Plan, Fault> {
     let previous = observed.config().transpose().map_err(|error| Fault {
         reason: "ConfigUnreadable",
-        message: format!("ConfigMap {} is damaged ({error}); delete it to have it made again", names.config_map()),
+        message: format!(
+            "ConfigMap {} is damaged ({error}); delete it to have it made again",
+            Names::of(stack).config_map()
+        ),
     })?;
-    // With the configuration gone, only the claims say which shards may hold rows.
-    let unread = |shard| names.claims(shard).into_iter().find(|claim| observed.claims.contains_key(claim));
-    if let Some(claim) = (spec.shards..MAX_SHARDS).find_map(unread).filter(|_| previous.is_none()) {
-        let message =
-            format!("spec.shards: claim {claim} would be left unread; raise spec.shards, or delete the claim");
-        return Err(Fault { reason: "ChangeRefused", message });
-    }
-    let site = Site {
-        stack: names.stack.clone(),
-        listen: Ipv4Addr::UNSPECIFIED.into(),
-        clock_offset_nanos: 0,
-        processes: processes(spec, |slot| names.address(slot)),
+    let accepted = Accepted::of(stack, observed);
+    let accepted_spec = accepted.as_ref().and_then(|accepted| accepted.spec(observed));
+    let default_image = accepted.as_ref().and_then(|accepted| accepted.default_image.as_deref());
+    let pass = Pass {
+        stack,
+        names: Names::of(stack),
+        observed,
+        circumstances,
+        previous,
+        default_image: default_image.unwrap_or(circumstances.default_image),
+        accepted_tls: accepted_spec.as_ref().map_or(&Value::Null, |spec| &spec["tls"]),
     };
-    let config = match (next_step(spec, site, previous.as_ref(), secrets.revision, &observed.reports), previous) {
-        (Step::Refuse(problems), _) => return Err(Fault::of("ChangeRefused")(problems)),
-        (Step::Publish(mut first), None) => {
-            // Likewise the ConfigMap. The epoch never rises faster than the revision, so this is above any used.
-            first.revision += observed.reports.iter().map(|report| report.config_revision).max().unwrap_or(0);
-            first.shard_map.epoch = first.revision;
-            *first
-        }
-        (Step::Publish(next), Some(_)) => *next,
-        (Step::Wait(_) | Step::Settled, previous) => previous.expect("with nothing published, the step is to publish"),
-    };
-    files.extend(objects.files(&config, &secrets));
-    Ok(Plan { files, workloads: objects.workloads(default_image), config, secrets_revision: secrets.revision })
+    pass.towards(&stack.spec.json).or_else(|fault| match accepted_spec.as_ref().map(|spec| pass.towards(spec)) {
+        Some(Ok(plan)) => Ok(Plan { fault: Some(fault), ..plan }),
+        _ => Err(fault),
+    })
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
+struct Pass<'a> {
+    stack: &'a TickStack,
+    names: Names,
+    observed: &'a Observed,
+    circumstances: &'a Circumstances<'a>,
+    previous: Option<StackConfig>,
+    default_image: &'a str,
+    accepted_tls: &'a Value,
+}
 
-    use super::*;
-    use crate::fixtures::{claim, pass, running, stack};
+impl Pass<'_> {
+    fn towards(&self, written: &Value) -> Result<Plan, Fault> {
+        let Self { stack, names, observed, circumstances, .. } = self;
+        let spec = read_spec(names, written).map_err(Fault::of("InvalidSpec"))?;
+        let objects = Objects::new(stack, &spec, &observed.claims);
+        let mut files = Vec::new();
 
-    fn file_names(plan: &Plan) -> Vec<&str> {
-        plan.files.iter().map(|file| file["metadata"]["name"].as_str().unwrap()).collect()
+        // Written once only, so that its owner can change the password, or make the Secret beforehand.
+        let mut available = observed.named_secrets.clone();
+        if written["credentials"].is_null() && !available.contains_key(&names.admin_secret()) {
+            let password = (circumstances.new_password)();
+            files.push(objects.admin_secret(&password));
+            available.insert(names.admin_secret(), [(names::ADMIN_KEY.into(), password.into_bytes())].into());
+        }
+        let previous_secrets = observed.secrets();
+        let sources = Sources {
+            available: &available,
+            previous: previous_secrets.as_ref(),
+            config: self.previous.as_ref(),
+            new_token: circumstances.new_password,
+            check_certificate: &tickstack_tls::check,
+        };
+        let (secrets, fault) = self.secrets(&spec, written, &sources)?;
+        let (config, stragglers) = self.config(&spec, secrets.revision)?;
+        adoption::check(&spec.tables, observed).map_err(Fault::of("ChangeRefused"))?;
+
+        let image = spec.image.as_deref().unwrap_or(self.default_image).to_owned();
+        files.extend(objects.files(&config, &secrets, &Accepted::new(stack, written, &image)));
+        let mut workloads = objects.workloads(&config, &image, circumstances.operator_namespace);
+        let mut replacement = replacement::stage(&mut workloads, &config, names, observed, circumstances.now);
+        if spec.hibernated {
+            replacement::hibernate(&mut workloads, observed);
+            replacement = Replacement::default();
+        }
+        Ok(Plan {
+            spec,
+            fault,
+            files,
+            workloads,
+            replacement,
+            config,
+            secrets_revision: secrets.revision,
+            image,
+            stragglers,
+        })
     }
 
-    #[test]
-    fn the_admin_secret_is_made_once() {
-        let stack = stack(json!({}));
-        let first = pass(&stack, &Observed::default()).unwrap();
-        assert_eq!(file_names(&first), ["s-admin", "s-tickstack-logins", "s-tickstack-config"]);
-        let later = pass(&stack, &running(&stack)).unwrap();
-        assert_eq!((&file_names(&later)[..], &later.files[0]), (&file_names(&first)[1..], &first.files[1]));
-    }
-
-    #[test]
-    fn a_missing_secret_is_named() {
-        let user = json!({"name": "u", "passwordSecretRef": {"name": "gone", "key": "k"}, "permissions": ["query"]});
-        let fault = pass(&stack(json!({"credentials": {"users": [user]}})), &Observed::default()).err().unwrap();
-        assert_eq!(fault.reason, "PasswordMissing");
-        assert_eq!(fault.message, r#"spec.credentials.users[0].passwordSecretRef: Secret "gone" was not found"#);
-    }
-
-    #[test]
-    fn fewer_shards_are_refused() {
-        let fault = pass(&stack(json!({"shards": 1})), &running(&stack(json!({"shards": 2})))).err().unwrap();
-        assert_eq!(fault.reason, "ChangeRefused");
-    }
-
-    #[test]
-    fn fewer_shards_are_refused_without_the_configuration_too() {
-        for name in ["s-log-1", "s-data-1"] {
-            let observed = Observed { claims: claim(name, "any"), ..Observed::default() };
-            assert!(pass(&stack(json!({"shards": 1})), &observed).err().unwrap().message.contains(name));
+    /// A Secret that cannot be read holds up nothing else, unless TLS is being turned on or changed and needs it.
+    fn secrets(&self, spec: &Spec, written: &Value, sources: &Sources) -> Result<(Secrets, Option<Fault>), Fault> {
+        let (mut secrets, problems) = secrets(spec, sources);
+        if sources.previous.is_none() {
+            // The Secret may have been deleted under running pods, whose old revision must not pass for this one.
+            secrets.revision += self.observed.reports.iter().map(|report| report.secrets_revision).max().unwrap_or(0);
+        }
+        let (of_tls, of_logins): (Vec<_>, Vec<_>) =
+            problems.0.into_iter().partition(|problem| problem.path == TLS_PATH);
+        match Fault::listing("CertificateInvalid", &of_tls) {
+            Some(fault) if secrets.certificate.is_none() || written["tls"] != *self.accepted_tls => Err(fault),
+            fault => Ok((secrets, fault.or(Fault::listing("PasswordMissing", &of_logins)))),
         }
     }
 
-    #[test]
-    fn the_configuration_lasts_as_long_as_any_volume() {
-        let observed = Observed { claims: claim("s-log-0", "any"), ..Observed::default() };
-        let plan = pass(&stack(json!({})), &observed).unwrap();
-        let owners = plan.files.last().unwrap()["metadata"]["ownerReferences"].as_array().unwrap();
-        assert_eq!(
-            owners.iter().map(|owner| &owner["kind"]).collect::<Vec<_>>(),
-            ["TickStack", "PersistentVolumeClaim"]
-        );
-    }
-
-    #[test]
-    fn files_deleted_under_running_pods_come_back_with_higher_revisions() {
-        let stack = stack(json!({}));
-        let plan = pass(&stack, &Observed { config_map: None, secret: None, ..running(&stack) }).unwrap();
-        assert_eq!((plan.config.revision, plan.config.shard_map.epoch, plan.secrets_revision), (2, 2, 2));
-    }
-
-    #[test]
-    fn a_damaged_configuration_is_not_overwritten() {
-        let stack = stack(json!({}));
-        let mut observed = running(&stack);
-        observed.config_map.as_mut().unwrap().data = Some([(names::CONFIG_KEY.into(), "{".into())].into());
-        assert_eq!(pass(&stack, &observed).err().unwrap().reason, "ConfigUnreadable");
+    fn config(&self, spec: &Spec, secrets_revision: u64) -> Result<(StackConfig, Vec<Straggler>), Fault> {
+        let site = Site {
+            stack: &self.names.stack,
+            listen: Ipv4Addr::UNSPECIFIED.into(),
+            clock_offset_nanos: 0,
+            shards_found: adoption::shards_found(&self.names, self.observed),
+            address_of: &|slot| self.names.address(slot),
+        };
+        let (previous, reports) = (self.previous.as_ref(), &self.observed.reports);
+        let standing = || previous.cloned().expect("with nothing published, the step is to publish");
+        Ok(match next_step(spec, site, previous, secrets_revision, reports) {
+            Step::Refuse(problems) => return Err(Fault::of("ChangeRefused")(problems)),
+            Step::Publish(mut first) if previous.is_none() => {
+                // Likewise the ConfigMap. The epoch never rises faster than the revision, so this is above any used.
+                first.revision += reports.iter().map(|report| report.config_revision).max().unwrap_or(0);
+                first.shard_map.epoch = first.revision;
+                (*first, Vec::new())
+            }
+            Step::Publish(next) => (*next, Vec::new()),
+            Step::Wait(stragglers) => (standing(), stragglers),
+            Step::Settled => (standing(), Vec::new()),
+        })
     }
 }

@@ -1,17 +1,21 @@
-//! Says how a stack stands, as conditions.
+//! Says how a stack stands.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{
-    api::{apps::v1::StatefulSet, core::v1::Pod},
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use tickstack_crds::{DrainingShard, RetiredShard, ShardingStatus, TickStack, TickStackStatus};
+use tickstack_spec::{Process, Role, StackConfig};
+
+use crate::{
+    apply::Applied,
+    names::{Names, Volume},
+    objects::{has_room, wanted_size},
+    observe::{Observed, is_bound},
+    plan::{Fault, Plan},
+    pod_state,
 };
-use tickstack_crds::{TickStack, TickStackStatus};
-use tickstack_spec::{MAX_SHARDS, Process, Role, StackConfig, stragglers};
 
-use crate::{names::Names, observe::Observed, plan::Fault};
-
-/// A pod is unschedulable for a moment whenever its volume or its node is still being made.
-const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(60);
+/// How long a claim may go without a volume before that is a fault, unless something has warned of it.
+const BINDING_GRACE: SignedDuration = SignedDuration::from_secs(120);
 const MAX_LISTED: usize = 8;
 const MAX_ITEM_CHARS: usize = 600;
 
@@ -25,305 +29,195 @@ pub fn summarise(items: &[impl ToString]) -> String {
     listed.join("; ")
 }
 
-/// `outcome` is whether the pass that made `observed` went on to write anything.
-pub fn status(
-    stack: &TickStack,
-    observed: &Observed,
-    outcome: &Result<bool, Fault>,
-    now: Timestamp,
-) -> TickStackStatus {
-    let config = observed.config().and_then(Result::ok);
-    let view = View { names: Names::of(stack), observed, config: config.as_ref() };
+pub fn is_paused(stack: &TickStack) -> bool {
+    stack.spec.json["paused"] == true
+}
 
-    let failing: Vec<_> = observed.pods.iter().filter_map(|(name, pod)| failure(name, pod, now)).collect();
-    let deleted = observed.claims.iter().filter(|(_, claim)| claim.metadata.deletion_timestamp.is_some());
-    let deleted: Vec<_> =
-        deleted.map(|(name, _)| format!("claim {name} and its rows will go when its pod does")).collect();
-    let listed = |reason, items: &[String]| (!items.is_empty()).then(|| Fault::listing(reason, items));
-    let fault = outcome.clone().err().or(listed("ClaimDeleted", &deleted)).or(listed("PodFailing", &failing));
-    let awaited = if outcome == &Ok(true) { vec!["applying the spec".into()] } else { view.awaited() };
-    let (ready, reason, message) = match &fault {
-        Some(fault) => (false, fault.reason, fault.message.clone()),
-        None if awaited.is_empty() => (true, "Settled", "every process serves this spec".into()),
-        None => (false, "Converging", summarise(&awaited)),
-    };
-    let missing = view.missing_parts();
-    let available = match &missing[..] {
-        [] => (true, "Serving", "rows can be published and queried".into()),
-        _ => (false, "PartsMissing", summarise(&missing)),
-    };
-    // A process in trouble still serves this spec, so it needs a person without holding up `Ready`.
-    let degraded = match fault.clone().or(listed("ProcessDegraded", &view.troubles())) {
-        Some(fault) => (true, fault.reason, fault.message),
-        None => (false, "NoFaults", String::new()),
-    };
+pub fn condition<'a>(status: &'a TickStackStatus, kind: &str) -> Option<&'a Condition> {
+    status.conditions.iter().find(|condition| condition.type_ == kind)
+}
 
-    let condition = |kind: &str, (holds, reason, message): (bool, &str, String)| {
+/// What one pass saw, planned and did.
+pub struct Outcome<'a> {
+    pub stack: &'a TickStack,
+    pub observed: &'a Observed,
+    pub plan: &'a Result<Plan, Fault>,
+    pub applied: &'a Applied,
+    pub now: Timestamp,
+}
+
+/// Whether a condition holds, with its reason and message.
+type Verdict = (bool, &'static str, String);
+
+impl Outcome<'_> {
+    pub fn status(&self) -> TickStackStatus {
+        let config = self.observed.config().and_then(Result::ok);
+        let processes = config.as_ref().map_or(&[][..], |config| &config.processes);
+        let (fault, awaited) = (self.fault(processes), self.awaited());
+        let is_hibernated = self.plan.as_ref().is_ok_and(|plan| plan.spec.hibernated);
+        let (ready, reason, message) = match (&fault, awaited.is_empty()) {
+            (Some(fault), _) => (false, fault.reason, fault.message.clone()),
+            (None, false) if is_paused(self.stack) => (false, "Paused", summarise(&awaited)),
+            (None, false) => (false, "Converging", summarise(&awaited)),
+            (None, true) if is_hibernated => (false, "Hibernated", "no pod runs, and the volumes are kept".into()),
+            (None, true) if is_paused(self.stack) => (true, "Paused", "every process serves this spec".into()),
+            (None, true) => (true, "Settled", "every process serves this spec".into()),
+        };
+        let available = match &self.missing_parts(config.as_ref())[..] {
+            [] => (true, "Serving", "rows can be published and queried".into()),
+            _ if is_hibernated => (false, "Hibernated", "spec.hibernated is set".into()),
+            missing => (false, "PartsMissing", summarise(missing)),
+        };
+        // A process in trouble still serves this spec, so it needs a person without holding up `Ready`.
+        let degraded = match fault.or(Fault::listing("ProcessDegraded", &self.troubles(processes))) {
+            Some(fault) => (true, fault.reason, fault.message),
+            None => (false, "NoFaults", String::new()),
+        };
+        let serving = processes.iter().filter(|process| self.serves(process)).count();
+        TickStackStatus {
+            observed_generation: self.stack.metadata.generation,
+            shards: config.as_ref().map_or(0, |config| config.shard_map.shards),
+            sharding: config.as_ref().map(|config| self.sharding(config)).unwrap_or_default(),
+            image: self.plan.as_ref().map(|plan| plan.image.clone()).unwrap_or_default(),
+            processes: format!("{serving}/{}", processes.len()),
+            conditions: vec![
+                self.condition("Available", available),
+                self.condition("Ready", (ready, reason, message.clone())),
+                self.condition("Progressing", (reason == "Converging", reason, message)),
+                self.condition("Degraded", degraded),
+            ],
+        }
+    }
+
+    /// What stands between the stack and its plan.
+    pub fn awaited(&self) -> Vec<String> {
+        let (Ok(plan), names, observed) = (self.plan, Names::of(self.stack), self.observed) else { return Vec::new() };
+        if self.applied.is_stale {
+            let state =
+                if is_paused(self.stack) { "changes wait until spec.paused is removed" } else { "applying the spec" };
+            return vec![plan.replacement.progress.clone().filter(|_| !is_paused(self.stack)).unwrap_or(state.into())];
+        } else if plan.spec.hibernated {
+            return observed.pods.keys().map(|pod| format!("pod {pod} has yet to stop")).collect();
+        }
+        let claims = claims_of(&names, &plan.config.processes).filter_map(|(name, volume)| {
+            let (claim, size) = (observed.claims.get(&name)?, wanted_size(&plan.spec.storage, volume));
+            match has_room(claim, size) {
+                _ if !is_bound(claim) => Some(self.unbound(&name)),
+                Some(false) => Some(format!("claim {name} has yet to grow to {size}")),
+                _ => None,
+            }
+        });
+        let pod = |process: &Process| names.pod(process.role, process.shard, process.replica);
+        let processes = plan.config.processes.iter().filter_map(|process| {
+            let (pod, set) = (pod(process), names.stateful_set(process.role, process.shard));
+            if !observed.pods.contains_key(&pod) {
+                Some(format!("pod {pod} has not been created (see the events of StatefulSet {set})"))
+            } else if let Some(straggler) = plan.stragglers.iter().find(|straggler| straggler.name == process.name) {
+                Some(straggler.to_string())
+            } else {
+                (!self.serves(process)).then(|| format!("pod {pod} is not ready"))
+            }
+        });
+        let wanted: Vec<_> = plan.config.processes.iter().map(pod).collect();
+        let surplus =
+            observed.pods.keys().filter(|pod| !wanted.contains(pod)).map(|pod| format!("pod {pod} has yet to stop"));
+        plan.replacement.progress.clone().into_iter().chain(claims).chain(processes).chain(surplus).collect()
+    }
+
+    fn fault(&self, processes: &[Process]) -> Option<Fault> {
+        let Observed { claims, claim_warnings, pods, .. } = self.observed;
+        let deleted = claims.iter().filter(|(_, claim)| claim.metadata.deletion_timestamp.is_some());
+        let deleted: Vec<_> =
+            deleted.map(|(name, _)| format!("claim {name} and its rows will go when its pod does")).collect();
+        let is_overdue = |name: &String| {
+            let since =
+                claims.get(name).filter(|claim| !is_bound(claim)).map(|claim| &claim.metadata.creation_timestamp);
+            let is_old = |since: &Time| self.now.duration_since(since.0) > BINDING_GRACE;
+            since.is_some_and(|since| claim_warnings.contains_key(name) || since.as_ref().is_some_and(is_old))
+        };
+        // Most classes bind a claim only for a pod.
+        let (names, mounting) = (Names::of(self.stack), if pods.is_empty() { &[] } else { processes });
+        let unbound = claims_of(&names, mounting).map(|(name, _)| name).filter(is_overdue);
+        let unbound: Vec<_> = unbound.map(|name| self.unbound(&name)).collect();
+        let failing: Vec<_> = pods.iter().filter_map(|(name, pod)| pod_state::failure(name, pod, self.now)).collect();
+        (self.plan.as_ref().map_or_else(|fault| Some(fault.clone()), |plan| plan.fault.clone()))
+            .or(Fault::listing("ApplyFailed", &self.applied.failures))
+            .or(Fault::listing("ClaimDeleted", &deleted))
+            .or(Fault::listing("ClaimUnbound", &unbound))
+            .or(Fault::listing("PodFailing", &failing))
+    }
+
+    fn unbound(&self, name: &str) -> String {
+        let class = self.observed.claims[name].spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref());
+        let cause = self.observed.claim_warnings.get(name).map_or_else(String::new, |warning| format!(": {warning}"));
+        format!("claim {name} (storage class {}) has no volume{cause}", class.unwrap_or("none"))
+    }
+
+    fn sharding(&self, config: &StackConfig) -> ShardingStatus {
+        let reports = &self.observed.reports;
+        let draining = |shard| {
+            let waiting_for = config.drain_waits_for(shard, reports).unwrap_or("the shards above it to retire".into());
+            DrainingShard { shard, waiting_for }
+        };
+        ShardingStatus {
+            phase: self.plan.as_ref().map(|plan| config.phase(&plan.spec, reports).to_string()).unwrap_or_default(),
+            epoch: config.shard_map.epoch,
+            draining: config.draining().map(draining).collect(),
+            retired: config
+                .retired()
+                .map(|(shard, last)| RetiredShard { shard, last_date: last.to_string() })
+                .collect(),
+        }
+    }
+
+    fn condition(&self, kind: &str, (holds, reason, message): Verdict) -> Condition {
         let status = if holds { "True" } else { "False" };
-        let mut before = stack.status.iter().flat_map(|status| &status.conditions);
-        let unchanged = before.find(|before| before.type_ == kind && before.status == status);
+        let unchanged =
+            self.stack.status.as_ref().and_then(|before| condition(before, kind)).filter(|it| it.status == status);
         Condition {
             type_: kind.into(),
             status: status.into(),
             reason: reason.into(),
             message,
-            observed_generation: stack.metadata.generation,
-            last_transition_time: unchanged.map_or(Time(now), |before| before.last_transition_time.clone()),
+            observed_generation: self.stack.metadata.generation,
+            last_transition_time: unchanged.map_or(Time(self.now), |before| before.last_transition_time.clone()),
         }
-    };
-    let serving = view.processes().iter().filter(|process| view.serves(process)).count();
-    TickStackStatus {
-        observed_generation: stack.metadata.generation,
-        shards: config.as_ref().map_or(0, |config| config.shard_map.shards),
-        processes: format!("{serving}/{}", view.processes().len()),
-        conditions: vec![
-            condition("Available", available),
-            condition("Ready", (ready, reason, message.clone())),
-            condition("Progressing", (!ready && fault.is_none(), reason, message)),
-            condition("Degraded", degraded),
-        ],
-    }
-}
-
-struct View<'a> {
-    names: Names,
-    observed: &'a Observed,
-    config: Option<&'a StackConfig>,
-}
-
-impl View<'_> {
-    fn processes(&self) -> &[Process] {
-        self.config.map_or(&[], |config| &config.processes)
     }
 
-    fn pod_name(&self, process: &Process) -> String {
-        self.names.pod(process.role, process.shard, process.replica)
-    }
-
-    /// A Service sends clients only to pods that the kubelet has seen to be ready.
     fn serves(&self, process: &Process) -> bool {
-        let pod = self.observed.pods.get(&self.pod_name(process));
-        let mut conditions = pod.into_iter().filter_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
-        conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-            && self.observed.reports.iter().any(|report| report.name == process.name && report.waiting_for.is_none())
+        let pod = self.observed.pods.get(&Names::of(self.stack).pod(process.role, process.shard, process.replica));
+        pod.is_some_and(pod_state::is_ready)
+            && process.report(&self.observed.reports).is_some_and(|it| it.waiting_for.is_none())
     }
 
     /// In the order of the processes: reports come in any, which would rewrite the status at every pass.
-    fn troubles(&self) -> Vec<String> {
-        let trouble = |process: &Process| {
-            let report = self.observed.reports.iter().find(|report| report.name == process.name)?;
-            Some(format!("{}: {}", process.name, report.trouble.as_ref()?))
-        };
-        self.processes().iter().filter_map(trouble).collect()
+    fn troubles(&self, processes: &[Process]) -> Vec<String> {
+        let trouble =
+            |it: &Process| Some(format!("{}: {}", it.name, it.report(&self.observed.reports)?.trouble.as_ref()?));
+        processes.iter().filter_map(trouble).collect()
     }
 
     /// Rows flow without discovery or a wdb, and with any one replica of the other roles.
-    fn missing_parts(&self) -> Vec<String> {
-        let Some(config) = self.config else { return vec!["nothing has started".into()] };
-        let services =
-            Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| self.names.client_service(role));
+    fn missing_parts(&self, config: Option<&StackConfig>) -> Vec<String> {
+        let (Some(config), names) = (config, Names::of(self.stack)) else { return vec!["nothing has started".into()] };
+        let services = Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| names.client_service(role));
         let services = services.filter(|name| !self.observed.services.contains_key(name));
-        self.processes()
-            .chunk_by(|a, b| (a.role, a.shard) == (b.role, b.shard))
-            .filter(|replicas| replicas[0].shard < Some(config.shards))
-            .filter(|replicas| !matches!(replicas[0].role, Role::Discovery | Role::Wdb))
-            .filter(|replicas| !replicas.iter().any(|one| self.serves(one)))
-            .map(|replicas| {
-                format!("{} has no ready pod", self.names.stateful_set(replicas[0].role, replicas[0].shard))
-            })
+        let is_needed = |process: &Process| match process.role {
+            Role::Discovery | Role::Wdb => false,
+            Role::Hdb => process.shard < Some(config.shards_with_rows()),
+            _ => process.shard < Some(config.shards),
+        };
+        (config.processes.chunk_by(|a, b| (a.role, a.shard) == (b.role, b.shard)))
+            .filter(|replicas| is_needed(&replicas[0]) && !replicas.iter().any(|one| self.serves(one)))
+            .map(|replicas| format!("{} has no ready pod", names.stateful_set(replicas[0].role, replicas[0].shard)))
             .chain(services.map(|name| format!("Service {name} is missing")))
             .collect()
     }
-
-    fn awaited(&self) -> Vec<String> {
-        let (Some(config), Some(secrets)) = (self.config, self.observed.secrets()) else {
-            return vec!["nothing has started".into()];
-        };
-        let behind = stragglers(config, secrets.revision, &self.observed.reports);
-        let why = |process: &Process| {
-            let pod = self.pod_name(process);
-            if !self.observed.pods.contains_key(&pod) {
-                let set = self.names.stateful_set(process.role, process.shard);
-                Some(format!("pod {pod} has not been created (see the events of StatefulSet {set})"))
-            } else if let Some(straggler) = behind.iter().find(|straggler| straggler.name == process.name) {
-                Some(straggler.to_string())
-            } else {
-                (!self.serves(process)).then(|| format!("pod {pod} is not ready"))
-            }
-        };
-        let needed =
-            (0..MAX_SHARDS).filter(|&shard| config.processes.iter().any(|process| process.shard == Some(shard)));
-        let unbound = needed.flat_map(|shard| self.names.claims(shard)).filter_map(|name| {
-            let claim = self.observed.claims.get(&name)?.spec.as_ref().filter(|claim| claim.volume_name.is_none())?;
-            let class = claim.storage_class_name.as_deref().unwrap_or("none");
-            Some(format!("claim {name} (storage class {class}) has no volume"))
-        });
-        let awaited: Vec<_> = unbound.chain(config.processes.iter().filter_map(why)).collect();
-        if !awaited.is_empty() {
-            return awaited;
-        }
-        let rolling = self.observed.stateful_sets.iter().filter(|(_, set)| !is_rolled_out(set));
-        rolling.map(|(name, _)| format!("{name} is replacing its pods")).collect()
-    }
 }
 
-fn is_rolled_out(set: &StatefulSet) -> bool {
-    let (Some(spec), Some(status)) = (&set.spec, &set.status) else { return false };
-    status.observed_generation == set.metadata.generation
-        && Some(status.replicas) == spec.replicas
-        && status.updated_replicas == spec.replicas
-}
-
-/// What is wrong with a pod, if waiting will not mend it.
-fn failure(name: &str, pod: &Pod, now: Timestamp) -> Option<String> {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let unschedulable = status.conditions.iter().flatten().find(|condition| {
-        condition.reason.as_deref() == Some("Unschedulable")
-            && condition
-                .last_transition_time
-                .as_ref()
-                .is_some_and(|since| now.duration_since(since.0) > SCHEDULING_GRACE)
-    });
-    if let Some(condition) = unschedulable {
-        return Some(format!("pod {name}: Unschedulable: {}", condition.message.as_deref().unwrap_or_default()));
-    }
-    status.container_statuses.iter().flatten().find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let reason =
-            waiting.reason.as_deref().filter(|&why| !matches!(why, "ContainerCreating" | "PodInitializing"))?;
-        let ended = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-        let detail = match ended.filter(|_| reason == "CrashLoopBackOff") {
-            Some(ended) => ended.message.as_deref().and_then(|log| log.lines().last()).or(ended.reason.as_deref()),
-            None => waiting.message.as_deref(),
-        };
-        Some(format!("pod {name}: {reason}: {}", detail.unwrap_or_default()))
+fn claims_of(names: &Names, processes: &[Process]) -> impl Iterator<Item = (String, Volume)> {
+    processes.iter().filter_map(|process| {
+        let volume = Volume::mounted_by(process.role).filter(|volume| volume.writer() == process.role)?;
+        Some((names.claim(volume, process.shard?), volume))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json};
-
-    use super::*;
-    use crate::fixtures::{claim, running, stack};
-
-    const NOW: Timestamp = Timestamp::constant(1000, 0);
-
-    /// The conditions that hold, and Ready's message.
-    fn judge(observed: &Observed, outcome: Result<bool, Fault>) -> (String, String) {
-        let conditions = status(&stack(json!({})), observed, &outcome, NOW).conditions;
-        assert!(conditions.iter().all(|condition| condition.observed_generation == Some(7)));
-        let holding: Vec<_> = conditions.iter().filter(|one| one.status == "True").map(|one| &*one.type_).collect();
-        (holding.join(" "), conditions[1].message.clone())
-    }
-
-    fn after(change: impl FnOnce(&mut Observed)) -> (String, String) {
-        let mut observed = running(&stack(json!({"roles": {"rdb": {"replicas": 2}}})));
-        change(&mut observed);
-        judge(&observed, Ok(false))
-    }
-
-    fn silence(name: &'static str) -> impl FnOnce(&mut Observed) {
-        move |observed| observed.reports.retain(|report| report.name != name)
-    }
-
-    fn set_router_status(status: serde_json::Value) -> impl FnOnce(&mut Observed) {
-        |observed| observed.pods.get_mut("s-router-0").unwrap().status = from_value(status).unwrap()
-    }
-
-    #[test]
-    fn ready_needs_every_process_at_the_current_revisions() {
-        assert_eq!(after(|_| ()).0, "Available Ready");
-        let (holding, message) = after(|observed| observed.reports[0].config_revision = 0);
-        assert_eq!((&*holding, &*message), ("Available Progressing", "router-0 has yet to read the new settings"));
-    }
-
-    #[test]
-    fn a_pass_that_wrote_is_not_ready_on_what_it_saw_before() {
-        assert_eq!(judge(&running(&stack(json!({}))), Ok(true)).0, "Available Progressing");
-    }
-
-    #[test]
-    fn ready_waits_for_old_pods_to_be_replaced() {
-        let set = json!({"spec": {"replicas": 1, "selector": {}, "template": {}}, "status": {"replicas": 1}});
-        let (_, message) =
-            after(|observed| _ = observed.stateful_sets.insert("s-router".into(), from_value(set).unwrap()));
-        assert_eq!(message, "s-router is replacing its pods");
-    }
-
-    #[test]
-    fn available_needs_one_of_each_part_but_not_discovery_or_the_wdb() {
-        assert_eq!(after(silence("discovery")).0, "Available Progressing");
-        assert_eq!(after(silence("wdb-0")).0, "Available Progressing");
-        assert_eq!(after(silence("hdb-0-0")).0, "Progressing");
-        assert_eq!(after(silence("rdb-0-1")).0, "Available Progressing");
-        assert_eq!(after(silence("tickerplant-0")), ("Progressing".into(), "tickerplant-0 is not answering".into()));
-    }
-
-    #[test]
-    fn a_missing_service_and_a_claim_in_trouble_are_named() {
-        assert_eq!(after(|observed| _ = observed.services.remove("s-router")).0, "Ready");
-        let unbound = after(|observed| observed.claims = claim("s-log-0", "typo"));
-        assert_eq!(unbound.1, "claim s-log-0 (storage class typo) has no volume");
-        let unbound = after(|observed| observed.claims = claim("s-data-0", "typo"));
-        assert_eq!(unbound.1, "claim s-data-0 (storage class typo) has no volume");
-        let deleted = after(|observed| {
-            observed.claims = claim("s-log-0", "any");
-            observed.claims.values_mut().for_each(|claim| claim.metadata.deletion_timestamp = Some(Time(NOW)));
-        });
-        assert_eq!(
-            (&*deleted.0, &*deleted.1),
-            ("Available Degraded", "claim s-log-0 and its rows will go when its pod does")
-        );
-    }
-
-    #[test]
-    fn a_refused_spec_leaves_the_stack_available() {
-        let fault = Fault { reason: "ChangeRefused", message: "why".into() };
-        assert_eq!(judge(&running(&stack(json!({}))), Err(fault)), ("Available Degraded".into(), "why".into()));
-    }
-
-    #[test]
-    fn trouble_is_quoted_and_leaves_the_stack_ready() {
-        let stack = stack(json!({}));
-        let mut observed = running(&stack);
-        observed.reports[0].trouble = Some("this".into());
-        observed.reports[1].trouble = Some("that".into());
-        observed.reports.reverse();
-        assert_eq!(judge(&observed, Ok(false)).0, "Available Ready Degraded");
-        let degraded = |outcome| status(&stack, &observed, &outcome, NOW).conditions.remove(3);
-        let Condition { reason, message, .. } = degraded(Ok(false));
-        assert_eq!((&*reason, &*message), ("ProcessDegraded", "router-0: this; tickerplant-0: that"));
-        assert_eq!(degraded(Err(Fault { reason: "ChangeRefused", message: "why".into() })).message, "why");
-    }
-
-    #[test]
-    fn a_crashing_pod_is_quoted() {
-        let container = json!({
-            "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 10s"}},
-            "lastState": {"terminated": {"exitCode": 1, "message": "starting\nthe log is damaged\n"}},
-        });
-        let (holding, message) = after(set_router_status(json!({"containerStatuses": [container]})));
-        assert_eq!((&*holding, &*message), ("Degraded", "pod s-router-0: CrashLoopBackOff: the log is damaged"));
-    }
-
-    #[test]
-    fn being_unschedulable_is_a_fault_only_after_a_while() {
-        let since = |seconds| {
-            let since = NOW - SignedDuration::from_secs(seconds);
-            let condition = json!({"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": since});
-            after(set_router_status(json!({"conditions": [condition]}))).0
-        };
-        assert_eq!([since(5), since(90)], ["Progressing", "Degraded"]);
-    }
-
-    #[test]
-    fn a_condition_keeps_its_time_until_it_flips() {
-        let mut stack = stack(json!({}));
-        let observed = running(&stack);
-        stack.status = Some(status(&stack, &observed, &Ok(true), Timestamp::UNIX_EPOCH));
-        let times =
-            status(&stack, &observed, &Ok(false), NOW).conditions.into_iter().map(|one| one.last_transition_time.0);
-        assert_eq!(times.collect::<Vec<_>>(), [Timestamp::UNIX_EPOCH, NOW, NOW, Timestamp::UNIX_EPOCH]);
-    }
 }

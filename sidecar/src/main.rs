@@ -23,6 +23,7 @@ mod signals;
 mod status;
 mod subscribe;
 mod target;
+mod tls;
 mod up;
 
 /// Runs a sharded kdb+ tick system from one manifest. Start with `tickstack demo`.

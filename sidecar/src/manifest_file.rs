@@ -19,7 +19,11 @@ pub struct CheckArgs {
 pub fn check(CheckArgs { file }: CheckArgs) -> Result<()> {
     let Manifest { name, spec, .. } = ManifestFile::open(file)?.parse()?;
     let (tables, shards) = (counted(spec.tables.len(), "table"), counted(spec.shards, "shard"));
-    Ok(writeln!(io::stdout(), "{name} is valid: {tables}, {shards}, {} processes", slots(&spec).len())?)
+    Ok(writeln!(
+        io::stdout(),
+        "{name} is valid: {tables}, {shards}, {} processes",
+        slots(&spec, spec.shards, spec.shards).len()
+    )?)
 }
 
 pub struct ManifestFile {

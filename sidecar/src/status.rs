@@ -7,7 +7,8 @@ use crate::output::{Format, Rows};
 use crate::target::{GATEWAY_PORT, Target};
 
 /// Those that fit a terminal; the other formats have every column.
-const SHOWN: [&str; 10] = ["name", "role", "shard", "health", "date", "offset", "lag", "rows", "memory", "detail"];
+const SHOWN: [&str; 11] =
+    ["name", "role", "shard", "stage", "health", "date", "offset", "lag", "rows", "memory", "detail"];
 
 #[derive(clap::Args)]
 pub struct Args {

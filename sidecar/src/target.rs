@@ -6,9 +6,12 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, anyhow};
 use tickstack_kdb::ipc::{Client, ClientError, FrameError};
 
+use crate::tls::Tls;
+
 pub const ROUTER_PORT: u16 = 5010;
 pub const GATEWAY_PORT: u16 = 5011;
 const LOCAL_HOST: &str = "127.0.0.1";
+const TLS_PREFIX: &str = "tcps://";
 const HOW_TO_LOG_IN: &str = "set TICKSTACK_USER and TICKSTACK_PASSWORD, or use --to host:port:user:password";
 
 /// Prints as `host:port`, and has no `Debug`, so that the password reaches no message.
@@ -18,6 +21,7 @@ pub struct Target {
     port: u16,
     user: String,
     password: String,
+    is_tls: bool,
 }
 
 impl Target {
@@ -25,17 +29,18 @@ impl Target {
     pub fn new(to: Option<&str>, default_port: u16) -> Result<Self> {
         let variable = |name| std::env::var(name).unwrap_or_default();
         let (user, password) = (variable("TICKSTACK_USER"), variable("TICKSTACK_PASSWORD"));
-        let local = Self { host: LOCAL_HOST.into(), port: default_port, user, password };
+        let local = Self { host: LOCAL_HOST.into(), port: default_port, user, password, is_tls: false };
         let Some(to) = to else { return Ok(local) };
         local.overridden_by(to).with_context(|| {
-            format!("--to takes host:port or host:port:user:password, such as localhost:{default_port}")
+            format!("--to takes host:port or host:port:user:password, after tcps:// for TLS, such as localhost:{default_port}")
         })
     }
 
-    /// Also takes what q's `hopen` does: `:host:port`, `::port` and a bare port.
+    /// Also takes what q's `hopen` does: `:host:port`, `::port`, a bare port, and `tcps://` for TLS.
     fn overridden_by(self, text: &str) -> Option<Self> {
         let text = text.strip_prefix('`').unwrap_or(text);
         let text = text.strip_prefix(':').unwrap_or(text);
+        let (text, is_tls) = text.strip_prefix(TLS_PREFIX).map_or((text, false), |rest| (rest, true));
         let (host, rest) = match text.strip_prefix('[') {
             Some(bracketed) => bracketed.split_once("]:")?,
             None => text.split_once(':').filter(|(host, _)| host.parse::<u16>().is_err()).unwrap_or(("", text)),
@@ -46,13 +51,25 @@ impl Target {
             port: parts.next()?.parse().ok().filter(|&port| port != 0)?,
             user: parts.next().map_or(self.user, Into::into),
             password: parts.next().map_or(self.password, Into::into),
+            is_tls,
         })
     }
 
     pub fn connect(&self) -> Result<Client> {
-        Client::connect((self.host.as_str(), self.port), &self.user, &self.password).map_err(|error| match error {
-            ClientError::Refused if self.user.is_empty() => anyhow!("{self} needs a login: {HOW_TO_LOG_IN}"),
-            ClientError::Refused => anyhow!("{self} refused the login: check the user and password ({HOW_TO_LOG_IN})"),
+        let (address, Self { user, password, .. }) = ((self.host.as_str(), self.port), self);
+        let connected = if self.is_tls {
+            let tls = Tls::to(&self.host)?;
+            Client::connect_through(address, user, password, |socket| tls.over(socket))
+        } else {
+            Client::connect(address, user, password)
+        };
+        let or_tls = if self.is_tls { "" } else { ". If the stack has spec.tls, start --to with tcps://" };
+        connected.map_err(|error| match error {
+            ClientError::Refused if user.is_empty() => anyhow!("{self} needs a login: {HOW_TO_LOG_IN}{or_tls}"),
+            ClientError::Refused => {
+                anyhow!("{self} refused the login: check the user and password ({HOW_TO_LOG_IN}){or_tls}")
+            }
+            ClientError::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => anyhow!("{self}: {error}"),
             ClientError::Io(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
                 anyhow!("{self} does not answer a kdb+ login: check that it is a router's or gateway's kdb+ port")
             }
@@ -74,13 +91,20 @@ impl Target {
 
 impl From<SocketAddr> for Target {
     fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port(), user: String::new(), password: String::new() }
+        Self {
+            host: address.ip().to_string(),
+            port: address.port(),
+            user: String::new(),
+            password: String::new(),
+            is_tls: false,
+        }
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port, .. } = self;
+        f.write_str(if self.is_tls { TLS_PREFIX } else { "" })?;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
@@ -90,7 +114,8 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Option<String> {
-        let base = Target { host: "local".into(), port: 1, user: "env".into(), password: "secret".into() };
+        let base =
+            Target { host: "local".into(), port: 1, user: "env".into(), password: "secret".into(), is_tls: false };
         base.overridden_by(text).map(|target| format!("{target} {} {}", target.user, target.password))
     }
 
@@ -103,6 +128,7 @@ mod tests {
             ("`:box:5010:ann:", "box:5010 ann "),
             ("::5010:ann:pw", "local:5010 ann pw"),
             (":5010", "local:5010 env secret"),
+            ("`:tcps://box:5010:ann:pw", "tcps://box:5010 ann pw"),
             ("5010", "local:5010 env secret"),
             ("5010:ann:pw", "local:5010 ann pw"),
             ("[::1]:5010:ann:pw", "[::1]:5010 ann pw"),

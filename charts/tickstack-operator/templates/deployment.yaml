@@ -6,9 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "operator.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two must never run at once. Stacks keep serving while there is none.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "operator.selector" . | nindent 6 }}
   template:
@@ -33,10 +31,12 @@ spec:
           command: [/tickstack-operator]
           args:
             - --role-image={{ $image }}
-            {{- with .Values.watchNamespace }}
+            - --lease={{ include "operator.name" . }}
+            {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
           env:
+            - {name: HOSTNAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: RUST_LOG, value: "warn,tickstack_operator={{ .Values.logLevel }}"}
           ports:
             - {name: http, containerPort: 8080}

@@ -1,13 +1,14 @@
-//! What a role reads from its two mounted files, and what it reports back.
+//! The settings that a role reads from its mounted file.
 //!
-//! The operator and `tickstack up` write the same files, so no role knows whether it runs in a pod.
+//! The operator and `tickstack up` write the same file, so no role knows whether it runs in a pod.
 
 use std::collections::BTreeMap;
 
+use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Compression, DEFAULT_LOG_RETENTION_DAYS, Durability, EndOfDay, Permission, Queries, Role, Rollout, ShardMap, Table,
+    Compression, DEFAULT_LOG_RETENTION_DAYS, Durability, EndOfDay, Queries, Removal, Role, Rollout, ShardMap, Table,
     Timestamps, Writedown,
 };
 
@@ -28,13 +29,24 @@ pub struct StackConfig {
     pub tables: Vec<Table>,
     #[serde(default, skip_serializing_if = "Rollout::is_complete")]
     pub rollout: Rollout,
-    /// The shards that gateways and subscriptions read. A new one counts only once its processes are ready.
+    /// The shards whose logs gateways and subscriptions read. A new one counts only once its processes are ready.
     pub shards: u32,
+    /// How far each shard that takes no more rows has got towards retirement. Some lie beyond `shards`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub removed: BTreeMap<u32, Removal>,
+    /// The stack's open date when a shard was last started. No tickerplant opens an earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opens_on: Option<Date>,
     /// Whether those shards have all been seen with logs and data folders, so that one found without has lost them.
     #[serde(default)]
     pub established: bool,
     /// Where routers send new rows. It names a new shard only after every reader knows of it.
     pub shard_map: ShardMap,
+    /// Whether clients without TLS are refused.
+    #[serde(default)]
+    pub clients_need_tls: bool,
+    #[serde(default)]
+    pub internal_tls: InternalTls,
     pub durability: Durability,
     pub timestamps: Timestamps,
     pub end_of_day: EndOfDay,
@@ -67,6 +79,23 @@ impl StackConfig {
     }
 }
 
+/// Changes by one stage at a time, so that no role dials in a way that another refuses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum InternalTls {
+    #[default]
+    Off,
+    /// Roles dial with TLS, and still answer without.
+    Dialled,
+    Required,
+}
+
+impl InternalTls {
+    pub(crate) fn towards(self, wanted: Self) -> Self {
+        if self == wanted || self == Self::Dialled { wanted } else { Self::Dialled }
+    }
+}
+
 /// One process of a stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -86,40 +115,4 @@ pub struct Process {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub today_port: Option<u16>,
     pub attributes: Attributes,
-}
-
-/// Who may log in, as JSON. Has no `Debug`, so that it cannot reach a log.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Secrets {
-    /// Rises whenever anything else here changes.
-    pub revision: u64,
-    /// The password of [`INTERNAL_USER`].
-    pub internal_token: String,
-    /// `None` accepts anyone as an admin.
-    pub users: Option<Vec<Login>>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Login {
-    pub name: String,
-    pub password: String,
-    pub permissions: Vec<Permission>,
-    /// `None` allows every table.
-    pub tables: Option<Vec<String>>,
-}
-
-/// The body of a role's `GET /status`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub name: String,
-    /// What the process is waiting for; `None` once it serves.
-    pub waiting_for: Option<String>,
-    /// What is wrong, though the process may serve all the same.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<String>,
-    pub config_revision: u64,
-    pub secrets_revision: u64,
 }

@@ -1,20 +1,29 @@
 //! The manifest, and the decisions made from it.
 //!
-//! [`Manifest::read`] and [`Spec::read`] turn what a user wrote into a checked [`Spec`]. From that, [`processes`],
-//! [`secrets`] and [`next_step`] decide what runs. They do no I/O, so the operator and `tickstack up` share them.
+//! [`Manifest::read`] and [`Spec::read`] turn what a user wrote into a checked [`Spec`]. From that, [`secrets`] and
+//! [`next_step`] decide what runs, and [`to_replace`] and [`roles_to_stop`] when it restarts. They do no I/O, so the
+//! operator and `tickstack up` share them.
 
 mod calendar;
 mod config;
+mod credentials;
+mod logins;
 mod manifest;
 mod names;
 mod node;
 mod plan;
 mod problem;
 mod queries;
+mod report;
+mod reshard;
+mod restarts;
 mod role;
+mod role_spec;
 mod rollout;
+mod secrets;
 mod shape;
 mod shard_map;
+mod slots;
 mod spec;
 mod table;
 mod units;
@@ -23,14 +32,22 @@ mod writedown;
 
 pub use calendar::*;
 pub use config::*;
+pub use credentials::*;
+pub use logins::*;
 pub use manifest::*;
 pub use names::*;
 pub use plan::*;
 pub use problem::*;
 pub use queries::*;
+pub use report::*;
+pub use reshard::*;
+pub use restarts::*;
 pub use role::*;
+pub use role_spec::*;
 pub use rollout::*;
+pub use secrets::*;
 pub use shard_map::*;
+pub use slots::*;
 pub use spec::*;
 pub use table::*;
 pub use units::*;

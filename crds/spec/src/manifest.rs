@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use crate::{Problem, Problems, Spec, check_stack_name, node::Node, shape::Findings, suggestion};
+use crate::{Problem, Problems, Spec, check_stack_name, logins::logins, node::Node, shape::Findings, suggestion};
 
 pub const API_VERSION: &str = "tickstack.io/v1alpha1";
 pub const KIND: &str = "TickStack";
@@ -28,7 +28,10 @@ pub struct Manifest {
 impl Manifest {
     /// Reads a file's bytes, and reports every problem that it can find.
     pub fn read(file: impl AsRef<[u8]>) -> Result<Self, Problems> {
-        let text = decode(file.as_ref())?;
+        if file.as_ref().len() > MAX_MANIFEST_BYTES {
+            return Err(Problems::one("", format!("a manifest has at most {} MiB", MAX_MANIFEST_BYTES >> 20)));
+        }
+        let text = decode(file.as_ref()).ok_or_else(|| Problems::one("", "the file is not UTF-8 or UTF-16 text"))?;
         let documents = Node::parse_documents(&text).map_err(|error| {
             Problems::one("", format!("not valid YAML: {error}{}", unseen_cause(&text).unwrap_or_default()))
         })?;
@@ -47,23 +50,18 @@ impl Manifest {
 
         let mut manifest = Self { name, warnings: spec.warnings(), spec, secrets };
         manifest.warnings.extend(findings.warnings.0);
-        manifest.check_passwords()?;
+        manifest.check_secrets()?;
         Ok(manifest)
     }
 
-    fn check_passwords(&mut self) -> Result<(), Problems> {
-        let (mut problems, mut warnings) = (Problems::default(), Problems::default());
-        for (index, user) in self.spec.credentials.iter().flat_map(|credentials| &credentials.users).enumerate() {
-            let path = format!("spec.credentials.users[{index}].passwordSecretRef");
-            let reference = &user.password_secret_ref;
-            if !self.secrets.contains_key(&reference.name) {
-                let (name, nearest) = (&reference.name, suggestion(&reference.name, self.secrets.keys().map(|s| &**s)));
-                warnings
-                    .add(path, format!("Secret {name:?} is not in this file, where `tickstack up` needs it{nearest}"));
-            } else if let Err(reason) = crate::plan::password(reference, &self.secrets) {
-                problems.add(path, reason);
-            }
+    fn check_secrets(&mut self) -> Result<(), Problems> {
+        let mut warnings = Problems::default();
+        for (path, name) in self.spec.secret_references().filter(|(_, name)| !self.secrets.contains_key(*name)) {
+            let nearest = suggestion(name, self.secrets.keys().map(String::as_str));
+            warnings.add(path, format!("Secret {name:?} is not in this file, where `tickstack up` needs it{nearest}"));
         }
+        let mut problems = logins(&self.spec, &self.secrets, &[]).1;
+        problems.0.retain(|problem| warnings.0.iter().all(|missing| missing.path != problem.path));
         self.warnings.extend(warnings.0);
         problems.into_result()
     }
@@ -83,10 +81,7 @@ fn unseen_cause(text: &str) -> Option<String> {
 }
 
 /// Windows tools write a byte-order mark, and some write UTF-16.
-fn decode(bytes: &[u8]) -> Result<String, Problems> {
-    if bytes.len() > MAX_MANIFEST_BYTES {
-        return Err(Problems::one("", format!("a manifest has at most {} MiB", MAX_MANIFEST_BYTES >> 20)));
-    }
+pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };
@@ -95,7 +90,6 @@ fn decode(bytes: &[u8]) -> Result<String, Problems> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
-    .ok_or_else(|| Problems::one("", "the file is not UTF-8 or UTF-16 text"))
 }
 
 /// Checks everything outside `spec`, and gives the stack's name.

@@ -35,6 +35,16 @@ pub(crate) fn check_q_name(name: &str) -> Result<(), String> {
     }
 }
 
+pub(crate) fn check_user_name(name: &str) -> Result<(), String> {
+    if name == crate::INTERNAL_USER {
+        Err(format!("{name:?} is taken: the roles log in as it"))
+    } else if name.contains(|c: char| c == ':' || c.is_control()) {
+        Err("a kdb+ login cannot carry a colon or a control character here".into())
+    } else {
+        Ok(())
+    }
+}
+
 /// The stack's name goes into the names of Services and pods, so it follows their rules even with no cluster.
 pub fn check_stack_name(name: &str) -> Result<(), String> {
     let allowed = name.len() <= MAX_STACK_NAME_LENGTH

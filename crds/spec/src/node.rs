@@ -49,6 +49,16 @@ impl Node {
         }
     }
 
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Null => Json::Null,
+            Self::Text(text) => text.as_str().into(),
+            Self::Bare(json, _) => json.clone(),
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(_) => self.fields().map(|(key, node)| (key, node.to_json())).collect(),
+        }
+    }
+
     /// What to call it after "found".
     pub fn describe(&self) -> String {
         match self {

@@ -48,6 +48,18 @@ impl Role {
         matches!(self, Self::Router | Self::Rdb | Self::Idb | Self::Hdb | Self::Gateway)
     }
 
+    /// Whether it ever connects to a process of the `other` role.
+    pub fn calls(self, other: Role) -> bool {
+        match other {
+            Self::Discovery => true,
+            Self::Tickerplant => !matches!(self, Self::Idb | Self::Hdb | Self::Discovery),
+            Self::Rdb => self == Self::Gateway,
+            Self::Idb => matches!(self, Self::Gateway | Self::Rdb),
+            Self::Hdb => matches!(self, Self::Gateway | Self::Router | Self::Tickerplant | Self::Wdb),
+            Self::Router | Self::Wdb | Self::Gateway => false,
+        }
+    }
+
     /// Whether clients reach it at an address of the stack's own.
     pub fn faces_clients(self) -> bool {
         matches!(self, Self::Router | Self::Gateway)

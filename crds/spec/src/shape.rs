@@ -2,15 +2,21 @@
 //!
 //! serde stops at the first fault; this finds them all, and hands serde a value that it will accept.
 
-use schemars::generate::SchemaSettings;
+use std::sync::LazyLock;
+
+use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Map, Value as Json, json};
 
 use crate::{Problems, Spec, node::Node, suggestion};
 
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Spec>()
+});
+
 /// Fields that TickStack's manifest reserves, but that nothing acts on. `*` is any one name or index.
-const NOT_SUPPORTED_YET: &str = "tls history code pipelines processes paused hibernated tables.*.keys \
-    roles.chained roles.*.memoryCap roles.*.settings roles.*.affinity roles.*.topologySpreadConstraints \
-    roles.*.priorityClassName";
+const NOT_SUPPORTED_YET: &str =
+    "history code pipelines processes tables.*.keys roles.chained roles.*.memoryCap roles.*.settings";
 
 /// What q's `meta` and other databases call the common column types.
 const OTHER_NAMES: [(&str, &str); 9] = [
@@ -42,9 +48,7 @@ pub(crate) struct Findings {
 impl Findings {
     /// Gives a spec if enough of it could be read to go on checking, even though there may be problems.
     pub fn read_spec(&mut self, node: &Node) -> Option<Spec> {
-        let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-        let schema = settings.into_generator().into_root_schema_for::<Spec>();
-        let json = self.fit(node, schema.as_value(), "spec")?;
+        let json = self.fit(node, SCHEMA.as_value(), "spec")?;
         serde_json::from_value(json)
             .inspect_err(|error| {
                 if self.problems.0.is_empty() {
@@ -57,6 +61,9 @@ impl Findings {
     /// `None` when the node is unusable, which has then been reported.
     fn fit(&mut self, node: &Node, schema: &Json, path: &str) -> Option<Json> {
         let expected = match (schema["type"].as_str(), node) {
+            (Some("object"), Node::Map(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {
+                return Some(node.to_json());
+            }
             (Some("object"), Node::Map(_)) => return self.fit_map(node, schema, path),
             (Some("object"), _) => "a map of fields",
             (Some("array"), Node::List(items)) => return self.fit_list(items, schema, path),

@@ -1,25 +1,22 @@
 //! The fields of `spec`. Their doc comments are what `kubectl explain` shows.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EndOfDay, MAX_NAME_LENGTH, MAX_PINS, MAX_SHARDS, MAX_TABLES, Pin, Quantity, Queries, Role, Strategy, Table,
-    Writedown,
+    Credentials, EndOfDay, MAX_PINS, MAX_SHARDS, MAX_TABLES, NetworkPolicy, Pin, Quantity, Queries, Roles, SecretName,
+    Strategy, Table, Tls, Writedown,
 };
 
-/// A router's ordinal must fit the low bits of an arrival number. The other roles share the limit.
-pub const MAX_REPLICAS: u32 = 32;
-pub const MAX_USERS: usize = 256;
 pub const MAX_ATTRIBUTES: usize = 64;
 
 /// A sharded tick system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// Each shard has its own tickerplant, rdb, wdb, idb and hdb. The number can be raised later, but not lowered.
+    /// Each shard has its own tickerplant, rdb, wdb, idb and hdb. A shard that is removed goes on serving its history.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = MAX_SHARDS))]
     pub shards: u32,
@@ -36,6 +33,12 @@ pub struct Spec {
     /// Who may log in. If left out, the operator makes the Secret `<stack>-admin` for the user `admin`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Credentials>,
+    /// Encrypts clients' connections, and optionally those between the roles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// Which pods may reach which.
+    #[serde(default)]
+    pub network_policy: NetworkPolicy,
     /// `disk` acknowledges after fdatasync. `process` acknowledges after write, and is not safe against power loss.
     #[serde(default)]
     pub durability: Durability,
@@ -57,12 +60,18 @@ pub struct Spec {
     /// Settings for the processes of one role.
     #[serde(default)]
     pub roles: Roles,
-    /// The image that every role runs. Defaults to the chart's.
+    /// The image that every role runs. If left out, a stack takes the chart's and keeps it when the chart is upgraded.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub image: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<SecretName>,
+    /// Changes nothing until this is false again. What runs keeps running.
+    #[serde(default)]
+    pub paused: bool,
+    /// Stops every process, and keeps the volumes.
+    #[serde(default)]
+    pub hibernated: bool,
 }
 
 fn one() -> u32 {
@@ -92,59 +101,6 @@ impl JsonSchema for Values {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         // A structural schema has no other way to say "a string or a list".
         json_schema!({"x-kubernetes-preserve-unknown-fields": true})
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Credentials {
-    #[schemars(length(min = 1, max = MAX_USERS))]
-    pub users: Vec<User>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct User {
-    #[schemars(length(min = 1, max = MAX_NAME_LENGTH))]
-    pub name: String,
-    /// A key of a Secret in the stack's namespace.
-    pub password_secret_ref: SecretKeyRef,
-    /// `admin` includes the others.
-    #[schemars(length(min = 1, max = 4))]
-    pub permissions: Vec<Permission>,
-    /// The only tables that the user may touch. Every table if left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = MAX_TABLES))]
-    pub tables: Option<Vec<String>>,
-}
-
-const SECRET_NAME_PATTERN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretKeyRef {
-    #[schemars(length(min = 1, max = 253), pattern(SECRET_NAME_PATTERN))]
-    pub name: String,
-    #[schemars(length(min = 1, max = 253))]
-    pub key: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretName {
-    #[schemars(length(min = 1, max = 253), pattern(SECRET_NAME_PATTERN))]
-    pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Permission {
-    Publish,
-    Subscribe,
-    Query,
-    Admin,
-}
-
-impl fmt::Display for Permission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 
@@ -228,123 +184,4 @@ pub enum Compression {
     Lz4,
     Snappy,
     Zstd,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Roles {
-    pub router: RoleSpec,
-    pub tickerplant: RoleSpec,
-    pub rdb: RoleSpec,
-    pub wdb: RoleSpec,
-    pub idb: RoleSpec,
-    pub hdb: RoleSpec,
-    pub gateway: RoleSpec,
-    pub discovery: RoleSpec,
-}
-
-impl std::ops::Index<Role> for Roles {
-    type Output = RoleSpec;
-
-    fn index(&self, role: Role) -> &RoleSpec {
-        match role {
-            Role::Router => &self.router,
-            Role::Tickerplant => &self.tickerplant,
-            Role::Rdb => &self.rdb,
-            Role::Wdb => &self.wdb,
-            Role::Idb => &self.idb,
-            Role::Hdb => &self.hdb,
-            Role::Gateway => &self.gateway,
-            Role::Discovery => &self.discovery,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RoleSpec {
-    /// For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
-    #[schemars(range(min = 1, max = MAX_REPLICAS))]
-    pub replicas: u32,
-    /// As in a container.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resources: Option<Resources>,
-    /// Added to the stack's attributes, replacing any of the same name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = MAX_ATTRIBUTES))]
-    pub attributes: BTreeMap<String, Values>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub node_selector: BTreeMap<String, String>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tolerations: Vec<Toleration>,
-    /// The Service that clients use. Only the router and the gateway have one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service: Option<ClientService>,
-}
-
-impl Default for RoleSpec {
-    fn default() -> Self {
-        Self {
-            replicas: 1,
-            resources: None,
-            attributes: BTreeMap::new(),
-            node_selector: BTreeMap::new(),
-            tolerations: Vec::new(),
-            service: None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Resources {
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Quantity>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, Quantity>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Toleration {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub operator: Option<TolerationOperator>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub effect: Option<TaintEffect>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub toleration_seconds: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum TolerationOperator {
-    Equal,
-    Exists,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum TaintEffect {
-    NoSchedule,
-    PreferNoSchedule,
-    NoExecute,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct ClientService {
-    pub r#type: ServiceType,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum ServiceType {
-    #[default]
-    #[serde(rename = "ClusterIP")]
-    ClusterIp,
-    NodePort,
-    LoadBalancer,
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::{
-    AccessMode, ColumnType, INTERNAL_USER, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values,
-    check_q_name, node::Node, shape::Findings, suggestion,
+    AccessMode, ColumnType, Credentials, LETTERS, Problem, Problems, Quantity, Role, Spec, Strategy, Table, Values,
+    check_q_name, check_user_name, node::Node, shape::Findings, suggestion,
 };
 
 impl Spec {
@@ -116,21 +116,29 @@ fn check_attributes(attributes: &BTreeMap<String, Values>, path: &str, problems:
 }
 
 fn check_users(spec: &Spec, problems: &mut Problems) {
-    let Some(credentials) = &spec.credentials else { return };
-    check_unique(credentials.users.iter().map(|user| &user.name), "spec.credentials.users", "name", problems);
-    let tables = || spec.tables.iter().map(|table| table.name.as_str());
-    for (index, user) in credentials.users.iter().enumerate() {
+    let Some(Credentials { users, access_lists }) = &spec.credentials else { return };
+    if users.is_empty() && access_lists.is_empty() {
+        problems.add("spec.credentials", "is empty: list its users, or remove the field");
+    }
+    check_unique(users.iter().map(|user| &user.name), "spec.credentials.users", "name", problems);
+    for (index, user) in users.iter().enumerate() {
         let path = format!("spec.credentials.users[{index}]");
-        if user.name == INTERNAL_USER {
-            problems.add(format!("{path}.name"), format!("{INTERNAL_USER:?} is taken: the roles log in as it"));
-        } else if user.name.contains(|c: char| c == ':' || c.is_control()) {
-            problems.add(format!("{path}.name"), "a kdb+ login cannot carry a colon or a control character here");
+        if let Err(reason) = check_user_name(&user.name) {
+            problems.add(format!("{path}.name"), reason);
         }
-        for (index, table) in user.tables.iter().flatten().enumerate() {
-            if !tables().any(|known| known == table) {
-                let reason = format!("there is no table {table:?}{}", suggestion(table, tables()));
-                problems.add(format!("{path}.tables[{index}]"), reason);
-            }
+        check_tables_exist(spec, &user.tables, &path, problems);
+    }
+    for (index, list) in access_lists.iter().enumerate() {
+        check_tables_exist(spec, &list.tables, &format!("spec.credentials.accessLists[{index}]"), problems);
+    }
+}
+
+fn check_tables_exist(spec: &Spec, named: &Option<Vec<String>>, path: &str, problems: &mut Problems) {
+    let tables = || spec.tables.iter().map(|table| table.name.as_str());
+    for (index, table) in named.iter().flatten().enumerate() {
+        if !tables().any(|known| known == table) {
+            let reason = format!("there is no table {table:?}{}", suggestion(table, tables()));
+            problems.add(format!("{path}.tables[{index}]"), reason);
         }
     }
 }

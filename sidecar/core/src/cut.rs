@@ -7,8 +7,8 @@ use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader};
 use tickstack_spec::Role;
 use tickstack_store::archive::Catalogue;
 
-use crate::Offset;
 use crate::wire::{open_packet, put_packet};
+use crate::{Offset, Position};
 
 pub const ALL_DATES: RangeInclusive<Date> = Date(i32::MIN)..=Date(i32::MAX);
 
@@ -61,6 +61,13 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// For a shard whose rows end with `last`, and all lie in its hdb.
+    pub fn of_retired(last: Date, dates: &RangeInclusive<Date>) -> Scope {
+        let end = Offset { run: 0, position: Position::start_of(Date(last.0 + 1)) };
+        let cut = Cut { serial: 0, offset: end, history: Some(last) };
+        Scope { end, cut, dates: *dates.start()..=last.min(*dates.end()) }
+    }
+
     /// The dates that a tier answers for. The idb and the rdb share the cut's.
     pub fn dates_of(&self, role: Role) -> RangeInclusive<Date> {
         let (end, cut) = (self.end.position.date, self.cut.offset.position.date);
@@ -106,7 +113,6 @@ pub enum Wait {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Position;
 
     fn scope(history: Option<i32>, cut: i32, end: i32, dates: RangeInclusive<Date>) -> Scope {
         let on = |day| Offset { run: 1, position: Position::start_of(Date(day)) };

@@ -102,6 +102,7 @@ impl Hdb {
         let readable = self.partitions().into_iter().take_while(|(_, outcome)| *outcome == Some(Ok(())));
         History {
             served_through: self.cut().and_then(|cut| cut.history),
+            first: self.reader.latest().and_then(|snapshot| snapshot.catalogue.partitions.first().copied()),
             readable_through: readable.last().map(|(date, _)| date),
         }
     }

@@ -23,7 +23,7 @@ pub use day_rows::LoadError;
 pub use hdb::Hdb;
 pub use idb::Idb;
 pub use merge::Merge;
-pub use offset::{Offset, Runs};
+pub use offset::{Offset, Place, Runs};
 pub use rdb::{Part, Rdb, RdbError, Snapshot};
 pub use schema::{Column, Schema, TableSchema};
 pub use subscription::{Filter, Syms, Wanted};

@@ -1,49 +1,102 @@
 //! One subscriber's place in every shard's stream.
 
 use tickstack_kdb::Date;
+use tickstack_kdb::ipc::Reader;
 
-use crate::Offset;
+use crate::wire::{Event, Start};
+use crate::{Offset, Place};
 
-/// Keeps the streams to one date at a time, so that a subscriber gets all of a date, then `.u.end`, then the next.
+/// Keeps the streams to one date at a time, so that a subscriber gets all of a date, then `.u.end`, then the next. It
+/// also holds back a symbol's rows on its new shard until those on its old one have been delivered.
 #[derive(Clone, Debug)]
 pub struct Merge {
-    /// `None` for a shard that was added later, until its stream starts.
-    offsets: Vec<Option<Offset>>,
+    streams: Vec<Stream>,
     date: Date,
+}
+
+#[derive(Clone, Debug)]
+struct Stream {
+    /// How far it has been delivered.
+    at: Start,
+    /// By shard, how far the others must be before it goes on. A router logs these only once they are reached, so no
+    /// two streams wait for each other.
+    after: Vec<Place>,
+}
+
+impl Stream {
+    fn new(at: Start) -> Stream {
+        Stream { at, after: Vec::new() }
+    }
+
+    fn place(&self) -> Place {
+        match self.at {
+            Start::At(offset) => Place::of(offset.position),
+            Start::Since(date) => Place(date, 0),
+        }
+    }
+
+    fn offset(&self) -> Option<Offset> {
+        if let Start::At(offset) = self.at { Some(offset) } else { None }
+    }
 }
 
 impl Merge {
     pub fn new(offsets: &[Offset]) -> Merge {
         let date = offsets.iter().map(|offset| offset.position.date).min().unwrap_or_default();
-        Merge { offsets: offsets.iter().copied().map(Some).collect(), date }
+        Merge { streams: offsets.iter().map(|&offset| Stream::new(Start::At(offset))).collect(), date }
     }
 
-    /// How far each shard's stream has been delivered.
-    pub fn offsets(&self) -> &[Option<Offset>] {
-        &self.offsets
+    /// The date being delivered.
+    pub fn date(&self) -> Date {
+        self.date
     }
 
-    /// A new shard is read from its first log, because all its rows came after the subscription.
-    pub fn add_shard(&mut self) {
-        self.offsets.push(None);
+    pub fn shards(&self) -> usize {
+        self.streams.len()
     }
 
-    /// False while the shard waits for the others to finish the date.
+    /// Where the shard's stream goes on.
+    pub fn start(&self, shard: usize) -> Start {
+        self.streams[shard].at
+    }
+
+    /// Takes in new shards, or lets go of retired ones. Returns the date that this ends, if any.
+    pub fn set_shards(&mut self, shards: usize) -> Option<Date> {
+        self.streams.resize(shards, Stream::new(Start::Since(self.date)));
+        self.end_date()
+    }
+
+    /// False while the shard waits for the others.
     pub fn may_read(&self, shard: usize) -> bool {
-        self.offsets[shard].is_none_or(|offset| offset.position.date <= self.date)
+        let has_reached = |(other, place): (&Stream, &Place)| other.place() >= *place;
+        !self.is_ahead(shard) && self.streams.iter().zip(&self.streams[shard].after).all(has_reached)
     }
 
-    /// Returns the date that this ends on every shard, if any.
-    pub fn advance(&mut self, shard: usize, offset: Option<Offset>) -> Option<Date> {
-        self.offsets[shard] = offset;
-        let earliest = self.offsets.iter().map(|offset| offset.map(|offset| offset.position.date)).min().flatten()?;
+    fn is_ahead(&self, shard: usize) -> bool {
+        self.streams[shard].place().0 > self.date
+    }
+
+    /// Notes an event that has been delivered. Returns the date that it ends on every shard, if any.
+    pub fn advance(&mut self, shard: usize, event: &Event) -> Option<Date> {
+        let stream = &mut self.streams[shard];
+        stream.at = event.advance(stream.offset()).map_or(stream.at, Start::At);
+        stream.after.clear();
+        if let Event::Pushes { then_after, .. } = event {
+            let mut places = Reader::new(then_after);
+            stream.after.extend(std::iter::from_fn(|| Place::read(&mut places).ok()));
+        }
+        self.end_date()
+    }
+
+    fn end_date(&mut self) -> Option<Date> {
+        let earliest = self.streams.iter().map(|stream| stream.place().0).min()?;
         (earliest > self.date).then(|| std::mem::replace(&mut self.date, earliest))
     }
 
-    /// Whether every stream that may be read has been delivered as far as `ends`, or has moved to a later run.
+    /// Whether every stream on the date being delivered has got as far as `ends`, or has moved to a later run.
     pub fn has_reached(&self, ends: &[Offset]) -> bool {
-        self.offsets.iter().zip(ends).enumerate().all(|(shard, (offset, end))| {
-            !self.may_read(shard) || offset.is_some_and(|at| at.run > end.run || at.position >= end.position)
+        self.streams.iter().zip(ends).enumerate().all(|(shard, (stream, end))| {
+            self.is_ahead(shard) || stream.offset().is_some_and(|at| at.run > end.run || at.position >= end.position)
         })
     }
 }
@@ -51,29 +104,47 @@ impl Merge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Position;
+    use crate::{Position, Runs};
 
     fn on(day: i32) -> Offset {
         Offset { run: 1, position: Position::start_of(Date(day)) }
     }
 
+    fn pushes(messages: u64, then_after: &[u8]) -> Event<'_> {
+        Event::Pushes { frames: &[], next: Position { messages, ..on(1).position }, then_after }
+    }
+
     #[test]
     fn a_date_ends_once_and_only_when_every_shard_has_left_it() {
-        let mut merge = Merge::new(&[on(1), on(1)]);
-        assert_eq!(merge.advance(0, Some(on(3))), None);
+        let (mut merge, to) = (Merge::new(&[on(1), on(1)]), |day| Event::NextDate(Date(day)));
+        assert_eq!(merge.advance(0, &to(3)), None);
         assert_eq!((merge.may_read(0), merge.may_read(1)), (false, true));
-        assert_eq!(merge.advance(1, Some(on(2))), Some(Date(1)));
+        assert_eq!(merge.advance(1, &to(2)), Some(Date(1)));
         assert_eq!((merge.may_read(0), merge.may_read(1)), (false, true));
-        assert_eq!(merge.advance(1, Some(on(2))), None);
-        assert_eq!(merge.advance(1, Some(on(3))), Some(Date(2)));
+        assert_eq!(merge.advance(1, &to(2)), None);
+        assert_eq!(merge.advance(1, &to(3)), Some(Date(2)));
         assert!(merge.may_read(0));
     }
 
     #[test]
-    fn a_new_shard_holds_the_date_open_until_it_is_heard_from() {
+    fn a_new_shard_holds_the_date_open_until_it_is_heard_from_or_leaves() {
         let mut merge = Merge::new(&[on(1)]);
-        merge.add_shard();
-        assert_eq!(merge.advance(0, Some(on(2))), None);
-        assert_eq!(merge.advance(1, Some(on(2))), Some(Date(1)));
+        merge.set_shards(3);
+        assert_eq!(merge.start(1), Start::Since(Date(1)));
+        assert_eq!(merge.advance(0, &Event::NextDate(Date(2))), None);
+        let (at, runs) = (on(2).position, Runs::default());
+        assert_eq!(merge.advance(1, &Event::Start { at, afresh: false, end: at, runs }), None);
+        assert_eq!(merge.set_shards(2), Some(Date(1)));
+    }
+
+    #[test]
+    fn rows_after_a_switch_wait_for_the_rows_before_it() {
+        let (mut merge, mut places) = (Merge::new(&[on(1), on(1)]), Vec::new());
+        [Place(Date(1), 5), Place::BEGINNING].iter().for_each(|place| place.put(&mut places));
+        merge.advance(1, &pushes(0, &places));
+        merge.advance(0, &pushes(4, &[]));
+        assert_eq!((merge.may_read(0), merge.may_read(1)), (true, false));
+        merge.advance(0, &pushes(5, &[]));
+        assert!(merge.may_read(1));
     }
 }

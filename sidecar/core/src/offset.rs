@@ -35,6 +35,27 @@ pub(crate) fn read_position(reader: &mut Reader) -> Result<Position, DecodeError
     Ok(Position { date: Date(reader.fixed()?), messages: reader.fixed()?, side: reader.fixed()? })
 }
 
+/// A date, and a count of its log's messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place(pub Date, pub u64);
+
+impl Place {
+    pub const BEGINNING: Place = Place(Date(i32::MIN), 0);
+
+    pub fn of(position: Position) -> Place {
+        Place(position.date, position.messages)
+    }
+
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.0.0.to_le_bytes());
+        out.extend_from_slice(&self.1.to_le_bytes());
+    }
+
+    pub(crate) fn read(reader: &mut Reader) -> Result<Place, DecodeError> {
+        Ok(Place(Date(reader.fixed()?), reader.fixed()?))
+    }
+}
+
 /// Where each of a tickerplant's recent runs began, which is where the one before was cut.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Runs(Vec<Offset>);

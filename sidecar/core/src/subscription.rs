@@ -7,7 +7,7 @@ use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, put_frame, put_name, 
 use tickstack_kdb::log::side::Record;
 use tickstack_kdb::log::{Update, put_update_header};
 use tickstack_kdb::{Attribute, Symbol, Value};
-use tickstack_store::Chunk;
+use tickstack_store::{Chunk, Position};
 
 use crate::Schema;
 use crate::cells::Cells;
@@ -56,10 +56,21 @@ pub struct Filter(pub BTreeMap<Symbol, Wanted>);
 
 impl Filter {
     /// Appends a ``(`upd;`table;rows)`` frame for each message of `chunk` that has rows wanted.
-    pub fn put_pushes(&self, out: &mut Vec<u8>, schema: &Schema, chunk: Chunk) -> Result<(), DecodeError> {
+    ///
+    /// Stops at a change of shard map, and returns the place after it and the places that it names.
+    pub fn put_pushes<'a>(
+        &self,
+        out: &mut Vec<u8>,
+        schema: &Schema,
+        chunk: Chunk<'a>,
+    ) -> Result<Option<(Position, &'a [u8])>, DecodeError> {
         let (mut rows, mut bounds) = (Vec::new(), Vec::new());
         for entry in chunk.records() {
-            let (Record::Message(_, label), message, _) = entry? else { continue };
+            let (label, message) = match entry? {
+                (Record::Message(_, label), message, _) => (label, message),
+                (Record::Switch(_, places), _, after) => return Ok(Some((after, places))),
+                _ => continue,
+            };
             let mut update = Update::parse(message)?;
             let Some(Wanted { syms, width }) = self.0.get(update.table) else { continue };
             let (_, table) =
@@ -95,7 +106,7 @@ impl Filter {
             };
             put_frame(out, MessageKind::Async, push).map_err(|_| DecodeError::Malformed("message: it is too long"))?;
         }
-        Ok(())
+        Ok(None)
     }
 
     pub(crate) fn put(&self, out: &mut Vec<u8>) {

@@ -8,7 +8,7 @@ use tickstack_kdb::{Date, Kind, Symbol};
 use tickstack_store::{Chunk, Position};
 
 use crate::offset::{put_position, read_position};
-use crate::{Filter, Offset, Runs, Scope};
+use crate::{Filter, Offset, Place, Runs, Scope};
 
 /// Leads every request, so that roles of releases that cannot understand each other say so.
 const VERSION: u8 = 1;
@@ -17,6 +17,14 @@ const UNKNOWN: DecodeError = DecodeError::Malformed("message between roles");
 
 /// A producer's highest sequence number for each symbol.
 pub type Marks = HashMap<Symbol, i64>;
+
+/// A symbol that has moved has a mark on more than one shard.
+pub(crate) fn raise_marks(marks: &mut Marks, others: Marks) {
+    for (sym, sequence) in others {
+        let mark = marks.entry(sym).or_insert(sequence);
+        *mark = sequence.max(*mark);
+    }
+}
 
 pub(crate) fn put_marks(out: &mut Vec<u8>, marks: &Marks) {
     out.extend_from_slice(&(marks.len() as u32).to_le_bytes());
@@ -69,12 +77,14 @@ pub enum Request<'a> {
     End,
     /// To a tickerplant: answer with an [`End`], then take [`Write`]s and give [`Receipt`]s.
     Write,
-    /// To a tickerplant: stream [`Event`]s from an offset, or from the first log. With a filter, as subscribers' frames.
-    Follow { from: Option<Offset>, filter: Option<Filter> },
+    /// To a tickerplant: stream [`Event`]s with a subscriber's frames.
+    Follow { from: Start, filter: Filter },
     /// To a tickerplant: stream [`Event`]s from as much of the log before `from` as still stands.
     Resume { from: Option<Offset>, synced_only: bool },
     /// To a tickerplant: answer with its [`LogDates`].
     LogDates,
+    /// To a tickerplant: answer in the same form with the closed dates that had rows.
+    DatesWithRows,
     /// To an hdb: answer with its [`History`].
     History,
     /// To an rdb, idb or hdb: answer a serialised part of a query from its share of the scope's rows. An empty one asks
@@ -84,6 +94,16 @@ pub enum Request<'a> {
     Cut { after: u64 },
     /// To an hdb: open every file of a partition, and signal if that fails.
     Check(Date),
+    /// To shard 0's tickerplant: take over a removed shard's producers, and answer with an [`End`] once they are on disk.
+    Inherit(&'a [u8]),
+}
+
+/// Where a subscriber's stream opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    At(Offset),
+    /// On a shard that joined after the subscription. Any earlier logs are from before it was last removed.
+    Since(Date),
 }
 
 impl<'a> Request<'a> {
@@ -93,15 +113,19 @@ impl<'a> Request<'a> {
             Request::End => out.extend_from_slice(&[VERSION, 1]),
             Request::Write => out.extend_from_slice(&[VERSION, 2]),
             Request::Follow { from, filter } => {
-                out.extend_from_slice(&[VERSION, 3, from.is_some().into(), filter.is_some().into()]);
-                from.iter().for_each(|from| from.put(out));
-                filter.iter().for_each(|filter| filter.put(out));
+                out.extend_from_slice(&[VERSION, 3, matches!(from, Start::At(_)).into()]);
+                match from {
+                    Start::At(offset) => offset.put(out),
+                    Start::Since(date) => out.extend_from_slice(&date.0.to_le_bytes()),
+                }
+                filter.put(out);
             }
             Request::Resume { from, synced_only } => {
                 out.extend_from_slice(&[VERSION, 5, from.is_some().into(), (*synced_only).into()]);
                 from.iter().for_each(|from| from.put(out));
             }
             Request::LogDates => out.extend_from_slice(&[VERSION, 7]),
+            Request::DatesWithRows => out.extend_from_slice(&[VERSION, 11]),
             Request::History => out.extend_from_slice(&[VERSION, 6]),
             Request::Query { scope, open, query } => {
                 out.extend_from_slice(&[VERSION, 4]);
@@ -111,6 +135,7 @@ impl<'a> Request<'a> {
             }
             Request::Cut { after } => out.extend([VERSION, 8].into_iter().chain(after.to_le_bytes())),
             Request::Check(date) => out.extend([VERSION, 9].into_iter().chain(date.0.to_le_bytes())),
+            Request::Inherit(producers) => out.extend([VERSION, 10].iter().chain(*producers)),
         });
         frame
     }
@@ -121,9 +146,11 @@ impl<'a> Request<'a> {
             [VERSION, 1] => Request::End,
             [VERSION, 2] => Request::Write,
             [VERSION, 3] => {
-                let [from, filter]: [u8; 2] = reader.fixed()?;
-                let from = (from == 1).then(|| Offset::read(&mut reader)).transpose()?;
-                Request::Follow { from, filter: (filter == 1).then(|| Filter::read(&mut reader)).transpose()? }
+                let from = match reader.fixed::<u8>()? {
+                    1 => Start::At(Offset::read(&mut reader)?),
+                    _ => Start::Since(Date(reader.fixed()?)),
+                };
+                Request::Follow { from, filter: Filter::read(&mut reader)? }
             }
             [VERSION, 5] => {
                 let [from, synced_only]: [u8; 2] = reader.fixed()?;
@@ -137,6 +164,8 @@ impl<'a> Request<'a> {
             }
             [VERSION, 8] => Request::Cut { after: reader.fixed()? },
             [VERSION, 9] => Request::Check(Date(reader.fixed()?)),
+            [VERSION, 11] => Request::DatesWithRows,
+            [VERSION, 10] => Request::Inherit(reader.rest()),
             _ => return Err(DecodeError::Malformed("request, perhaps from a newer release")),
         })
     }
@@ -185,12 +214,14 @@ pub struct History {
     pub served_through: Option<Date>,
     /// The last date up to which every partition was readable.
     pub readable_through: Option<Date>,
+    /// The oldest that retention has left.
+    pub first: Option<Date>,
 }
 
 impl History {
     pub fn put_frame(&self, out: &mut Vec<u8>) {
         put_packet(out, MessageKind::Response, |out| {
-            for date in [self.served_through, self.readable_through] {
+            for date in [self.served_through, self.readable_through, self.first] {
                 out.push(date.is_some().into());
                 date.iter().for_each(|date| out.extend_from_slice(&date.0.to_le_bytes()));
             }
@@ -200,7 +231,7 @@ impl History {
     pub fn read(body: &[u8]) -> Result<History, DecodeError> {
         let mut reader = open_packet(body)?;
         let mut date = || (reader.fixed::<u8>()? == 1).then(|| reader.fixed().map(Date)).transpose();
-        Ok(History { served_through: date()?, readable_through: date()? })
+        Ok(History { served_through: date()?, readable_through: date()?, first: date()? })
     }
 }
 
@@ -217,6 +248,8 @@ pub enum Item<'a> {
     /// A log message.
     Rows(Label<'a>, &'a [u8]),
     Claim(Origin, Claim<'a>),
+    /// For each shard, a [`Place`] after all that the router sent it by its earlier shard map.
+    Switch(Origin, &'a [u8]),
 }
 
 impl<'a> Write<'a> {
@@ -233,6 +266,12 @@ impl<'a> Write<'a> {
         out.push(2);
         origin.put(out);
         claim.put(out);
+    }
+
+    pub(crate) fn put_switch(out: &mut Vec<u8>, origin: Origin, places: &[Place]) {
+        out.push(3);
+        origin.put(out);
+        put_sized(out, |out| places.iter().for_each(|place| place.put(out)));
     }
 
     /// Fills in the prefix, making `frame` ready to send.
@@ -258,6 +297,7 @@ impl<'a> Write<'a> {
             None => Ok(None),
             Some(1) => Ok(Some(Item::Rows(Label::read(reader)?, read_sized(reader)?))),
             Some(2) => Ok(Some(Item::Claim(Origin::read(reader)?, Claim::read(reader)?))),
+            Some(3) => Ok(Some(Item::Switch(Origin::read(reader)?, read_sized(reader)?))),
             Some(_) => Err(UNKNOWN),
         }
     }
@@ -266,8 +306,9 @@ impl<'a> Write<'a> {
 /// A tickerplant's word to a router. What it says of an item comes before the confirmation that covers the item.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Receipt {
-    /// Every item sent on this connection, up to `sequence`, is dealt with for good; and `date` is open.
-    Confirmed { sequence: u64, date: Date },
+    /// Every item sent on this connection, up to `sequence`, is dealt with for good, and lies before `stored`; and
+    /// `date` is open.
+    Confirmed { sequence: u64, stored: Place, date: Date },
     /// The producer is now held by `holder`: by `token` itself, unless a higher one came first.
     Claimed { sequence: u64, token: i64, holder: i64, highest_arrival: i64, marks: Marks },
     /// Rows under `token` were dropped, because a higher one holds their producer.
@@ -277,9 +318,10 @@ pub enum Receipt {
 impl Receipt {
     pub fn put_frame(&self, out: &mut Vec<u8>) {
         put_packet(out, MessageKind::Async, |out| match self {
-            Receipt::Confirmed { sequence, date } => {
+            Receipt::Confirmed { sequence, stored, date } => {
                 out.push(1);
                 out.extend_from_slice(&sequence.to_le_bytes());
+                stored.put(out);
                 out.extend_from_slice(&date.0.to_le_bytes());
             }
             Receipt::Claimed { sequence, token, holder, highest_arrival, marks } => {
@@ -300,7 +342,11 @@ impl Receipt {
     pub fn read(body: &[u8]) -> Result<Receipt, DecodeError> {
         let reader = &mut open_packet(body)?;
         Ok(match reader.fixed::<u8>()? {
-            1 => Receipt::Confirmed { sequence: reader.fixed()?, date: Date(reader.fixed()?) },
+            1 => Receipt::Confirmed {
+                sequence: reader.fixed()?,
+                stored: Place::read(reader)?,
+                date: Date(reader.fixed()?),
+            },
             2 => Receipt::Claimed {
                 sequence: reader.fixed()?,
                 token: reader.fixed()?,
@@ -329,10 +375,11 @@ pub enum Event<'a> {
         chunk: Chunk<'a>,
         next: Position,
     },
-    /// Frames for a subscriber, which may be none.
+    /// Frames for a subscriber, which may be none. What follows them comes after `then_after`, a [`Place`] for each shard.
     Pushes {
         frames: &'a [u8],
         next: Position,
+        then_after: &'a [u8],
     },
     /// The date is over, and this one follows.
     NextDate(Date),
@@ -364,9 +411,10 @@ impl<'a> Event<'a> {
                 put_sized(out, |out| out.extend_from_slice(chunk.side));
                 out.extend_from_slice(chunk.log);
             }
-            Event::Pushes { frames, next } => {
+            Event::Pushes { frames, next, then_after } => {
                 out.push(3);
                 put_position(out, *next);
+                put_sized(out, |out| out.extend_from_slice(then_after));
                 out.extend_from_slice(frames);
             }
             Event::NextDate(date) => {
@@ -389,7 +437,7 @@ impl<'a> Event<'a> {
                 next: read_position(reader)?,
                 chunk: Chunk { start: read_position(reader)?, side: read_sized(reader)?, log: reader.rest() },
             },
-            3 => Event::Pushes { next: read_position(reader)?, frames: reader.rest() },
+            3 => Event::Pushes { next: read_position(reader)?, then_after: read_sized(reader)?, frames: reader.rest() },
             4 => Event::NextDate(Date(reader.fixed()?)),
             _ => return Err(UNKNOWN),
         })

@@ -7,8 +7,10 @@ use futures::future::join_all;
 use tickstack_core::wire::{History, LogDates, Request};
 use tickstack_kdb::Date;
 use tickstack_server::{Node, Peer, PeerError};
-use tickstack_spec::Role;
+use tickstack_spec::{Role, Slot};
 use tokio::time::timeout;
+
+use crate::discovery::trouble_of;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
@@ -27,7 +29,13 @@ async fn require_served(node: &Node, shard: u32, date: Date) -> Result<(), Strin
     // A date on which the shard was down has no log, so the hdb will never have anything of it.
     let needed = logs.into_iter().rfind(|&logged| logged <= date);
     match needed {
-        Some(date) if history(node, shard).await?.served_through < needed => Err(format!("its hdb to serve {date}")),
+        Some(date) if history(node, shard).await?.served_through < needed => {
+            let trouble = trouble_of(node, Slot { role: Role::Wdb, shard: Some(shard), replica: 0 }).await;
+            Err(format!(
+                "its hdb to serve {date}{}",
+                trouble.map_or_else(String::new, |it| format!("; its wdb says: {it}"))
+            ))
+        }
         _ => Ok(()),
     }
 }

@@ -103,11 +103,11 @@ pub fn reply(outbox: &mut Outbox, kind: MessageKind, answer: Answer) {
 macro_rules! clock_and_user {
     () => {
         fn now(&self) -> i64 {
-            self.node.clock.now()
+            self.node.clock().now()
         }
 
         fn time_zone(&self) -> jiff::tz::TimeZone {
-            self.node.clock.zone().clone()
+            self.node.clock().zone().clone()
         }
 
         fn user(&self) -> tickstack_kdb::Symbol {

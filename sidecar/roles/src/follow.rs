@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tickstack_core::wire::{Event, Request};
+use tickstack_core::wire::{Event, Request, Start};
 use tickstack_core::{Filter, Offset};
 use tickstack_server::{Backoff, Node, Peer, PeerError};
 use tickstack_spec::Role;
@@ -29,8 +29,10 @@ impl Stream {
         Stream { steps, task: tokio::spawn(work(sender)) }
     }
 
-    pub fn follow(node: Arc<Node>, shard: u32, from: Option<Offset>, filter: Option<Filter>) -> Stream {
-        Stream::keep(node, shard, from, move |from| Request::Follow { from, filter: filter.clone() }.frame())
+    pub fn follow(node: Arc<Node>, shard: u32, start: Start, filter: Filter) -> Stream {
+        let request =
+            move |at: Option<Offset>| Request::Follow { from: at.map_or(start, Start::At), filter: filter.clone() };
+        Stream::keep(node, shard, None, move |at| request(at).frame())
     }
 
     /// For a follower that keeps what it has read, and so is never sent back to the first log.
@@ -84,8 +86,14 @@ async fn relay(
     }
 }
 
+/// For a retired shard, this waits until it comes back.
 pub async fn dial_tickerplant(node: &Node, shard: u32) -> Result<Peer, PeerError> {
-    let settings = node.settings();
-    let process = settings.processes(Role::Tickerplant, Some(shard)).next();
-    Peer::dial(node, process.ok_or_else(|| PeerError::Signal("the settings do not list it".into()))?).await
+    let mut settings = node.watch_settings();
+    loop {
+        let listed = settings.borrow_and_update().processes(Role::Tickerplant, Some(shard)).next().cloned();
+        match listed {
+            Some(process) => return Peer::dial(node, &process).await,
+            None => _ = settings.changed().await,
+        }
+    }
 }

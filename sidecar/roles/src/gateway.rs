@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use tickstack_core::{ALL_DATES, Offset};
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Value};
 use tickstack_q::budget::reserve;
 use tickstack_q::{Budget, Cancel, Error};
 use tickstack_query::{Question, Reach, Shards};
-use tickstack_server::{Node, accept_on};
+use tickstack_server::{Node, Settings, ShardsInUse, accept_on};
 
 use crate::evaluate::limits;
 use crate::query;
@@ -44,13 +44,16 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
 /// Once ready it stays so: a query that needs a part that is down says which, and that is more use than no answer.
 async fn become_ready(node: Arc<Node>, tiers: Arc<Tiers>) {
     let nothing = Asking { request: Vec::new(), dates: ALL_DATES, relay: None };
-    for shard in 0..node.settings().config.shards {
+    let mut shard = 0;
+    while shard < node.settings().config.shards {
         node.set_waiting_for(Some(format!("the processes of shard {shard}")));
-        while let Err(reason) =
-            async { tiers.ask(shard, tiers.calls.end(shard).await?, Date::default(), &nothing).await }.await
-        {
-            node.set_waiting_for(Some(format!("shard {shard} ({reason})")));
-            tokio::time::sleep(BUDGET_CHECK).await;
+        let _in_use = node.use_shards();
+        match async { tiers.ask(shard, tiers.calls.end(shard).await?, Date::default(), &nothing).await }.await {
+            Ok(_) => shard += 1,
+            Err(reason) => {
+                node.set_waiting_for(Some(format!("shard {shard} ({reason})")));
+                tokio::time::sleep(BUDGET_CHECK).await;
+            }
         }
     }
     node.set_waiting_for(None);
@@ -60,6 +63,7 @@ async fn become_ready(node: Arc<Node>, tiers: Arc<Tiers>) {
 struct RemoteShards {
     tiers: Arc<Tiers>,
     budget: Budget,
+    shards: ShardsInUse,
     /// Fixed at first need, so that a query that reads no table needs no shard.
     ends: RefCell<Vec<Offset>>,
     /// Whether anything has been read as of `ends`.
@@ -69,7 +73,8 @@ struct RemoteShards {
 impl RemoteShards {
     fn new(tiers: Arc<Tiers>, cancel: &Cancel) -> RemoteShards {
         let budget = Budget::start(&limits(&tiers.calls.node), cancel);
-        RemoteShards { tiers, budget, ends: RefCell::default(), committed: Cell::new(false) }
+        let shards = tiers.calls.node.use_shards();
+        RemoteShards { tiers, budget, shards, ends: RefCell::default(), committed: Cell::new(false) }
     }
 
     /// Runs `work` on the thread that serves sockets, so that this one is woken once and not for each reply.
@@ -96,15 +101,18 @@ fn latest_date(ends: &[Offset]) -> Date {
 /// Asks every shard as of its end, finding the ends first if there are none yet.
 async fn ask_all(
     tiers: Arc<Tiers>,
+    settings: Arc<Settings>,
     mut ends: Vec<Offset>,
     asking: Arc<Asking>,
 ) -> Result<(Vec<Offset>, Vec<Bytes>), String> {
     if ends.is_empty() {
-        ends = tiers.calls.ends().await?;
+        ends = tiers.calls.ends_of(settings.config.shards).await?;
     }
     let open = latest_date(&ends);
-    let answers = try_join_all((0..).zip(&ends).map(|(shard, &end)| tiers.ask(shard, end, open, &asking))).await?;
-    Ok((ends, answers.concat()))
+    let live = try_join_all((0..).zip(&ends).map(|(shard, &end)| tiers.ask(shard, end, open, &asking)));
+    let retired = settings.config.retired().map(|(shard, last)| tiers.ask_retired(shard, last.into(), open, &asking));
+    let (live, retired) = try_join(live, try_join_all(retired)).await?;
+    Ok((ends, live.into_iter().chain(retired).flatten().collect()))
 }
 
 impl Shards for RemoteShards {
@@ -112,7 +120,7 @@ impl Shards for RemoteShards {
         let asking = Arc::new(Asking { request: encode(&request), dates, relay: relay.as_ref().map(encode) });
         loop {
             let ends = self.ends.borrow().clone();
-            match self.wait(ask_all(self.tiers.clone(), ends, asking.clone())) {
+            match self.wait(ask_all(self.tiers.clone(), self.shards.settings.clone(), ends, asking.clone())) {
                 Err(error) if error.word() == GONE && !self.committed.get() => self.ends.borrow_mut().clear(),
                 outcome => {
                     let (ends, answers) = outcome?;
@@ -127,8 +135,8 @@ impl Shards for RemoteShards {
 
     fn open_date(&self) -> Result<Date, Error> {
         if self.ends.borrow().is_empty() {
-            let tiers = self.tiers.clone();
-            self.ends.replace(self.wait(async move { tiers.calls.ends().await })?);
+            let (tiers, shards) = (self.tiers.clone(), self.shards.settings.config.shards);
+            self.ends.replace(self.wait(async move { tiers.calls.ends_of(shards).await })?);
         }
         Ok(latest_date(&self.ends.borrow()))
     }

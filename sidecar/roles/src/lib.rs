@@ -18,14 +18,13 @@ mod tiers;
 mod volume;
 mod wdb;
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tickstack_server::{Identity, Node, Settings, Source, serve_http};
-use tickstack_spec::Role;
+use tickstack_server::{Node, Settings, Source, serve_http};
+use tickstack_spec::{Role, Slot};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
@@ -41,13 +40,6 @@ pub struct Options {
     pub data: Option<PathBuf>,
 }
 
-#[derive(PartialEq)]
-enum Exit {
-    Stop,
-    /// The settings changed what the role is built around.
-    Restart,
-}
-
 /// Runs one role until SIGTERM or SIGINT.
 pub fn run(options: Options) -> Result<()> {
     // One thread moves the bytes, so nothing on a row's path waits for another. Syncs and queries have their own.
@@ -55,37 +47,32 @@ pub fn run(options: Options) -> Result<()> {
         .enable_all()
         .thread_stack_size(tickstack_q::STACK_BYTES)
         .build()?;
-    let exit = runtime.block_on(run_until_exit(options));
+    let served = runtime.block_on(run_until_exit(options));
     runtime.shutdown_background();
-    if exit? == Exit::Restart {
-        info!("restarting to apply new settings");
-        let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
-        return Err(error).context("cannot restart");
-    }
-    Ok(())
+    served
 }
 
-async fn run_until_exit(Options { role, shard, replica, config, secrets, data }: Options) -> Result<Exit> {
+async fn run_until_exit(Options { role, shard, replica, config, secrets, data }: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let mut source = Source::new(Identity { role, shard, replica }, config, secrets);
+    let mut source = Source::new(Slot { role, shard, replica }, config, secrets);
     let node = tokio::select! {
         settings = first_settings(&mut source) => Node::new(settings?)?,
-        () = signalled() => return Ok(Exit::Stop),
+        () = signalled() => return Ok(()),
     };
 
-    let exit = async {
-        let exit = tokio::select! {
-            () = signalled() => Exit::Stop,
-            () = reload(&node, &mut source) => Exit::Restart,
-        };
+    let stop = async {
+        tokio::select! {
+            () = signalled() => {}
+            () = keep_reloading(&node, &mut source) => {}
+        }
         node.stop();
-        Ok(exit)
+        Ok(())
     };
     tokio::spawn(discovery::stay_registered(node.clone()));
     tokio::select! {
-        served = async { tokio::try_join!(serve(&node, role, data), exit) } => served.map(|((), exit)| exit),
-        served = serve_http(node.clone()) => served.map(|()| Exit::Stop),
+        served = async { tokio::try_join!(serve(&node, role, data), stop) } => served.map(drop),
+        served = serve_http(node.clone()) => served,
     }
 }
 
@@ -117,12 +104,10 @@ async fn first_settings(source: &mut Source) -> Result<Settings> {
     }
 }
 
-/// Applies new settings as they come, and returns at ones that need a restart.
-async fn reload(node: &Node, source: &mut Source) {
+async fn keep_reloading(node: &Node, source: &mut Source) {
     loop {
         tokio::time::sleep(RELOAD_EVERY).await;
         match source.read_if_changed() {
-            Ok(Some(settings)) if node.settings().needs_restart_for(&settings) => return,
             Ok(Some(settings)) => node.apply(settings),
             Ok(None) => {}
             Err(error) => warn!("keeping the settings in use: {error:#}"),

@@ -61,6 +61,9 @@ async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
             Core::Idb(_) => Some((cut.offset.position.date, cut.offset.position.messages)),
             Core::Hdb(_) => Some((cut.history?, 0)),
         });
+        if let Core::Hdb(_) = tier.core {
+            node.change_standing(|standing| standing.served_through = position.and_then(|(date, _)| date.to_civil()));
+        }
         node.set_progress(Progress { position, rows });
         node.set_waiting_for(cut.is_none().then(|| match &trouble {
             Some(trouble) => format!("a volume that it can read: {trouble}"),

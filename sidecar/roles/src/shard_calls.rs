@@ -54,7 +54,11 @@ impl ShardCalls {
     }
 
     pub async fn ends(&self) -> Result<Vec<Offset>, String> {
-        try_join_all((0..self.node.settings().config.shards).map(|shard| self.end(shard))).await
+        self.ends_of(self.node.use_shards().settings.config.shards).await
+    }
+
+    pub async fn ends_of(&self, shards: u32) -> Result<Vec<Offset>, String> {
+        try_join_all((0..shards).map(|shard| self.end(shard))).await
     }
 
     /// Waits a little for one with a higher serial number than `after`.
@@ -65,7 +69,11 @@ impl ShardCalls {
 
     /// Tries the shard's replicas of `role` in turn, until one answers or [`PEER_WAIT`] has passed.
     pub async fn call(&self, role: Role, shard: u32, frame: &[u8]) -> Result<Bytes, String> {
-        let deadline = Instant::now() + PEER_WAIT;
+        // A query must learn which process is down before its own time is up.
+        let settings = self.node.settings();
+        let is_query = settings.process.role == Role::Gateway;
+        let wait = if is_query { PEER_WAIT.min(settings.query_limits.time * 3 / 4) } else { PEER_WAIT };
+        let deadline = Instant::now() + wait;
         let (mut backoff, mut failure) = (Backoff::default(), format!("shard {shard} has no {role}"));
         while Instant::now() < deadline {
             let settings = self.node.settings();
@@ -89,7 +97,7 @@ impl ShardCalls {
             }
             backoff.wait().await;
         }
-        Err(format!("unavailable: waited {PEER_WAIT:?} for {failure}"))
+        Err(format!("unavailable: waited {wait:?} for {failure}"))
     }
 
     /// A long query and a frozen process are equally silent, but only the first still takes a login.

@@ -54,6 +54,11 @@ impl Tiers {
         }
     }
 
+    /// The same for a shard whose rows end with `last`, and all lie in its hdb.
+    pub async fn ask_retired(&self, shard: u32, last: Date, open: Date, asking: &Asking) -> Result<Vec<Bytes>, String> {
+        self.ask_at(shard, Scope::of_retired(last, &asking.dates), open, asking).await.map_err(|(_, refusal)| refusal)
+    }
+
     async fn learn_cut(&self, role: Role, shard: u32) -> Result<Cut, String> {
         let heard = self.calls.cut(role, shard, 0).await?;
         let mut cuts = lock(&self.cuts);

@@ -13,7 +13,10 @@ pub async fn lock(node: &Node, folder: &Path, holds: &str, is_restored: bool) ->
     let context = || format!("the folder {}", folder.display());
     let Settings { config, process, .. } = &*node.settings();
     ensure!(
-        !config.established || process.shard >= Some(config.shards) || is_restored || Directory::has_been_used(folder),
+        !config.established
+            || process.shard >= Some(config.shards_with_rows())
+            || is_restored
+            || Directory::has_been_used(folder),
         "{} is new, but this shard had {holds}, and answers would lack rows. Restore the folder; or, to go on without \
          it, delete the stack's ConfigMap (under `tickstack up`, stop it and delete config.json)",
         context()

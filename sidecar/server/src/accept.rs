@@ -1,4 +1,4 @@
-//! The one way in to a role's kdb+ IPC ports.
+//! The one way in to a role's ports.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use prometheus::{IntGauge, Registry};
 use tickstack_kdb::ipc::MAX_FRAME_BYTES;
-use tickstack_kdb::ipc::login::Login;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
-use crate::limits::{LOGIN_TIME, MAX_CONNECTIONS, MAX_LOGIN_BYTES, MAX_MESSAGE_BYTES};
-use crate::{Inbox, Node, Outbox, User, connection};
+use crate::admission::Admission;
+use crate::limits::{MAX_CONNECTIONS, MAX_MESSAGE_BYTES};
+use crate::{Inbox, Node, Outbox, Transport, User, connection};
 
 /// kdb+ keeps the handles below this for the console and itself.
 const FIRST_HANDLE: i32 = 4;
@@ -64,7 +64,7 @@ impl Drop for Place {
     }
 }
 
-pub fn listen(node: &Node, port: u16) -> Result<TcpListener> {
+fn listen(node: &Node, port: u16) -> Result<TcpListener> {
     let address = SocketAddr::new(node.settings().config.listen, port);
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
@@ -84,29 +84,68 @@ where
     accept_on(node, node.settings().process.port, serve).await
 }
 
-/// Serves each client in a task of its own. When the node stops, this closes them all and returns.
+/// Serves each kdb+ client in a task of its own. When the node stops, this closes them all and returns.
 pub async fn accept_on<Serve, Served>(node: &Arc<Node>, port: u16, serve: Serve) -> Result<()>
 where
     Serve: Fn(Client) -> Served + Clone + Send + 'static,
     Served: Future<Output = Result<()>> + Send + 'static,
 {
-    let listener = listen(node, port)?;
-    let mut clients = JoinSet::new();
+    let serve = move |node: Arc<Node>, admission: &Admission, transport, from: SocketAddr, handle| {
+        let user = admission.user.clone();
+        let limit = if user.internal { MAX_FRAME_BYTES } else { MAX_MESSAGE_BYTES };
+        let compresses = !user.internal && admission.can_decompress() && !from.ip().to_canonical().is_loopback();
+        let (inbox, outbox) = connection::split(transport, limit, compresses);
+        serve(Client { node, inbox, outbox, user, handle })
+    };
+    accept_logins(node, port, serve).await
+}
+
+/// As [`accept`], for a port that only other roles may use, and on which they speak something else after the login.
+pub async fn accept_roles<Serve, Served>(node: &Arc<Node>, serve: Serve) -> Result<()>
+where
+    Serve: Fn(Transport) -> Served + Clone + Send + 'static,
+    Served: Future<Output = Result<()>> + Send + 'static,
+{
+    let serve = move |_, admission: &Admission, transport, _, _| {
+        let served = admission.user.internal.then(|| serve(transport));
+        async { served.context("this port is only for the stack's roles")?.await }
+    };
+    accept_logins(node, node.settings().process.port, serve).await
+}
+
+async fn accept_logins<Serve, Served>(node: &Arc<Node>, port: u16, serve: Serve) -> Result<()>
+where
+    Serve: Fn(Arc<Node>, &Admission, Transport, SocketAddr, i32) -> Served + Clone + Send + 'static,
+    Served: Future<Output = Result<()>> + Send + 'static,
+{
+    let session = |socket, from| {
+        let (node, serve, place) = (node.clone(), serve.clone(), node.connections.admit());
+        async move {
+            let place = place.with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
+            let (admission, transport) = Admission::grant(&node, socket).await?;
+            admission.while_valid(&node, serve(node.clone(), &admission, transport, from, place.handle)).await
+        }
+    };
+    tokio::select! {
+        failed = accept_sockets(node, port, session) => failed,
+        () = node.stopping() => Ok(()),
+    }
+}
+
+/// Runs a session for each connection. Dropping the future ends them all.
+pub(crate) async fn accept_sockets<Session: Future<Output = Result<()>> + Send + 'static>(
+    node: &Node,
+    port: u16,
+    session: impl Fn(TcpStream, SocketAddr) -> Session,
+) -> Result<()> {
+    let (listener, mut sessions) = (listen(node, port)?, JoinSet::new());
     loop {
         tokio::select! {
-            () = node.stopping() => break,
-            Some(_) = clients.join_next() => {}
+            Some(_) = sessions.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((socket, from)) => {
-                    let Some(place) = node.connections.admit() else {
-                        warn!("refused {from}: {MAX_CONNECTIONS} connections are open");
-                        continue;
-                    };
-                    let session = log_in_and_serve(node.clone(), socket, from, place.handle, serve.clone());
-                    clients.spawn(async move {
-                        report_end(from, session.await);
-                        drop(place);
-                    });
+                    let session = session(socket, from);
+                    sessions.spawn(async move { report_end(from, session.await) });
                 }
                 Err(error) => {
                     // Usually the limit on open files, which passes as connections close.
@@ -114,41 +153,6 @@ where
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             },
-        }
-    }
-    clients.shutdown().await;
-    Ok(())
-}
-
-async fn log_in_and_serve<Served: Future<Output = Result<()>>>(
-    node: Arc<Node>,
-    socket: TcpStream,
-    from: SocketAddr,
-    handle: i32,
-    serve: impl FnOnce(Client) -> Served,
-) -> Result<()> {
-    let (mut inbox, mut outbox) = connection::split(socket, MAX_MESSAGE_BYTES)?;
-    let credentials = tokio::time::timeout(LOGIN_TIME, inbox.read_until_nul(MAX_LOGIN_BYTES));
-    // Copied, so that the connection's read buffer is not held for as long as it lasts.
-    let credentials = credentials.await.context("no login came in time")??.to_vec();
-    let login = Login::parse(&credentials);
-    let mut settings = node.watch_settings();
-    let Some(user) = User::log_in(&settings.borrow().secrets, login.user, login.password) else {
-        // The name is left out: people type passwords there by mistake.
-        bail!("unknown user or wrong password");
-    };
-    if user.internal {
-        inbox.limit = MAX_FRAME_BYTES;
-    }
-    outbox.compresses = !user.internal && login.capability > 0 && !from.ip().to_canonical().is_loopback();
-    outbox.buffer().push(login.capability);
-    outbox.flush().await?;
-
-    let admitted = Some(user.clone());
-    tokio::select! {
-        served = serve(Client { node, inbox, outbox, user, handle }) => served,
-        _ = settings.wait_for(|now| User::log_in(&now.secrets, login.user, login.password) != admitted) => {
-            bail!("the user's password or permissions changed")
         }
     }
 }

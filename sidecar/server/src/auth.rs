@@ -1,8 +1,11 @@
 //! Who a client is, and what it may do.
 
+use md5::Md5;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tickstack_kdb::Symbol;
-use tickstack_spec::{INTERNAL_USER, Permission, Secrets};
+use tickstack_spec::{Hash, INTERNAL_USER, Login, Permission, Secrets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {
@@ -14,16 +17,19 @@ pub struct User {
 }
 
 impl User {
+    /// Another role of this stack.
+    pub(crate) fn role() -> User {
+        User { internal: true, ..User::admin(INTERNAL_USER.as_bytes()) }
+    }
+
+    fn admin(name: &[u8]) -> User {
+        User { name: Symbol::new(name), internal: false, permissions: vec![Permission::Admin], tables: None }
+    }
+
     pub(crate) fn log_in(secrets: &Secrets, name: &[u8], password: &[u8]) -> Option<User> {
-        let admin =
-            |internal| User { name: Symbol::new(name), internal, permissions: vec![Permission::Admin], tables: None };
-        if name == INTERNAL_USER.as_bytes() {
-            return is_internal_token(secrets, password).then(|| admin(true));
-        }
-        let Some(logins) = &secrets.users else { return Some(admin(false)) };
-        let login = logins.iter().find(|login| login.name.as_bytes() == name)?;
-        let user = User { permissions: login.permissions.clone(), tables: login.tables.clone(), ..admin(false) };
-        bool::from(login.password.as_bytes().ct_eq(password)).then_some(user)
+        let Some(logins) = &secrets.users else { return Some(User::admin(name)) };
+        let Login { permissions, tables, .. } = find_login(logins, name, password)?;
+        Some(User { permissions: permissions.clone(), tables: tables.clone(), ..User::admin(name) })
     }
 
     pub fn may(&self, permission: Permission) -> bool {
@@ -49,6 +55,23 @@ impl User {
     }
 }
 
-pub fn is_internal_token(secrets: &Secrets, token: &[u8]) -> bool {
-    secrets.internal_token.as_bytes().ct_eq(token).into()
+/// Digests are compared, so the time taken tells neither a password's length nor how much of it was right. An unknown
+/// name takes the same steps.
+fn find_login<'a>(logins: &'a [Login], name: &[u8], password: &[u8]) -> Option<&'a Login> {
+    let plain = Sha256::digest(password);
+    let md5 = Sha256::digest(hex::encode(Md5::digest(password)));
+    let sha1 = Sha256::digest(hex::encode(Sha1::digest(password)));
+    let matches = |stored: &str, hash| {
+        let given = match hash {
+            None => &plain,
+            Some(Hash::Md5) => &md5,
+            Some(Hash::Sha1) => &sha1,
+        };
+        bool::from(Sha256::digest(stored).ct_eq(given))
+    };
+    let named: Vec<&Login> = logins.iter().filter(|login| login.name.as_bytes().ct_eq(name).into()).collect();
+    if named.is_empty() {
+        std::hint::black_box(matches("", None));
+    }
+    named.into_iter().find(|login| matches(&login.password, login.hash))
 }

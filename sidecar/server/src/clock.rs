@@ -36,6 +36,11 @@ impl Clock {
         self.calendar.zone()
     }
 
+    /// The trading date that follows `date`.
+    pub fn date_after(&self, date: Date) -> Date {
+        date.to_civil().map_or(date, |date| self.calendar.date_after(date).into())
+    }
+
     /// The time that a row arriving at `instant` is stamped with.
     pub fn stamp(&self, instant: i64) -> i64 {
         match self.timestamps {

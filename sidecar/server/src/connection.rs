@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, IoSlice};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use socket2::{SockRef, TcpKeepalive};
 use tickstack_kdb::ipc::{FrameError, HEADER_BYTES, Header, MessageKind, compress_like_kdb};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+
+use crate::transport::{Io, Transport};
 
 /// Reads start small, so that a quiet connection costs little, and grow while they come back full.
 const FIRST_READ_BYTES: usize = 4 << 10;
@@ -24,21 +22,17 @@ pub struct Frame {
 }
 
 /// `limit` bounds a frame that is received.
-pub(crate) fn split(socket: TcpStream, limit: usize) -> io::Result<(Inbox, Outbox)> {
-    socket.set_nodelay(true)?;
-    // A peer whose machine has gone never closes its end.
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(3));
-    SockRef::from(&socket).set_tcp_keepalive(&keepalive.with_retries(5))?;
-    let (reader, writer) = socket.into_split();
+pub(crate) fn split(transport: Transport, limit: usize, compresses: bool) -> (Inbox, Outbox) {
+    let (reader, writer) = tokio::io::split(transport.io);
     let inbox = Inbox { socket: reader, buffer: BytesMut::new(), read_bytes: FIRST_READ_BYTES, limit, discard: 0 };
-    Ok((inbox, Outbox { socket: writer, buffer: Vec::new(), written: 0, compresses: false }))
+    (inbox, Outbox { socket: writer, buffer: Vec::new(), written: 0, is_flushing: false, compresses })
 }
 
 pub struct Inbox {
-    socket: OwnedReadHalf,
+    socket: ReadHalf<Box<dyn Io>>,
     buffer: BytesMut,
     read_bytes: usize,
-    pub(crate) limit: usize,
+    limit: usize,
     /// What is still to come of a frame that was too long.
     discard: usize,
 }
@@ -98,19 +92,6 @@ impl Inbox {
         std::future::pending().await
     }
 
-    /// The bytes before a NUL, which must come within `limit`.
-    pub(crate) async fn read_until_nul(&mut self, limit: usize) -> io::Result<Bytes> {
-        loop {
-            if let Some(len) = self.buffer.iter().take(limit).position(|&byte| byte == 0) {
-                return Ok(self.buffer.split_to(len + 1).freeze().slice(..len));
-            } else if self.buffer.len() >= limit {
-                return Err(io::Error::new(ErrorKind::InvalidData, format!("the login is over {limit} bytes")));
-            } else if !self.read(0).await? {
-                return Err(ErrorKind::UnexpectedEof.into());
-            }
-        }
-    }
-
     #[inline]
     fn header(&self) -> io::Result<Option<Header>> {
         let header = self.buffer.first_chunk().map(|&bytes| Header::parse(bytes)).transpose();
@@ -119,7 +100,11 @@ impl Inbox {
 
     async fn read(&mut self, wanted: usize) -> io::Result<bool> {
         self.buffer.reserve(wanted.max(self.read_bytes));
-        let count = self.socket.read_buf(&mut self.buffer).await?;
+        let count = match self.socket.read_buf(&mut self.buffer).await {
+            // Many clients close without TLS's farewell. Frames carry their lengths, so none can be cut unnoticed.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => 0,
+            count => count?,
+        };
         if count >= self.read_bytes {
             self.read_bytes = (self.read_bytes * 2).min(LARGEST_READ_BYTES);
         }
@@ -135,10 +120,12 @@ impl Inbox {
 }
 
 pub struct Outbox {
-    socket: OwnedWriteHalf,
+    socket: WriteHalf<Box<dyn Io>>,
     buffer: Vec<u8>,
     written: usize,
-    pub(crate) compresses: bool,
+    /// TLS may hold bytes that count as written.
+    is_flushing: bool,
+    compresses: bool,
 }
 
 impl Outbox {
@@ -148,7 +135,7 @@ impl Outbox {
     }
 
     pub fn unsent(&self) -> usize {
-        self.buffer.len() - self.written
+        (self.buffer.len() - self.written).max(self.is_flushing.into())
     }
 
     /// Append whole frames to this.
@@ -179,10 +166,12 @@ impl Outbox {
 
     /// Sends all that is queued.
     pub async fn flush(&mut self) -> io::Result<()> {
-        while self.unsent() > 0 {
+        while self.written < self.buffer.len() {
+            self.is_flushing = true;
             self.written += self.socket.write(&self.buffer[self.written..]).await?;
         }
-        self.written = 0;
+        self.socket.flush().await?;
+        (self.written, self.is_flushing) = (0, false);
         self.buffer.clear();
         self.buffer.shrink_to(KEPT_BYTES);
         Ok(())
@@ -197,6 +186,6 @@ impl Outbox {
             let count = self.socket.write_vectored(rest).await?;
             IoSlice::advance_slices(&mut rest, count);
         }
-        Ok(())
+        self.socket.flush().await
     }
 }

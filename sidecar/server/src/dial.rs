@@ -1,17 +1,15 @@
 //! Connections to the stack's other roles.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tickstack_kdb::ipc::{DecodeError, FrameError, MAX_FRAME_BYTES, Reader, Shape, login};
-use tickstack_spec::{INTERNAL_USER, Process};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tickstack_kdb::ipc::{DecodeError, FrameError, MAX_FRAME_BYTES, Reader, Shape};
+use tickstack_spec::Process;
 
-use crate::{Inbox, Node, Outbox, connection};
+use crate::{Inbox, Node, Outbox, Transport, connection, proof};
 
 const DIAL_TIME: Duration = Duration::from_secs(3);
 const MAX_IDLE_PER_PEER: usize = 16;
@@ -42,22 +40,21 @@ pub struct Peer {
     pub outbox: Outbox,
 }
 
+/// Connects to another role and logs in. Looks the host up each time, because a pod's address changes.
+pub async fn dial(node: &Node, process: &Process) -> Result<Transport, PeerError> {
+    let settings = node.settings();
+    debug_assert!(settings.process.role.calls(process.role), "the network policies would stop this call");
+    let dial = async {
+        let mut transport = Transport::connect(&process.host, process.port, &settings).await?;
+        proof::call(&mut transport, &settings.secrets.internal_token, &process.name).await?;
+        Ok(transport)
+    };
+    tokio::time::timeout(DIAL_TIME, dial).await.map_err(|_| PeerError::Silent)?
+}
+
 impl Peer {
-    /// Looks the host up each time, because a pod's address changes.
     pub async fn dial(node: &Node, process: &Process) -> Result<Peer, PeerError> {
-        let login = login::request(INTERNAL_USER, &node.settings().secrets.internal_token);
-        let dial = async {
-            let mut socket = TcpStream::connect((process.host.as_str(), process.port)).await?;
-            // Keepalive probes stop while data is unacknowledged, and the kernel's own patience is a quarter of an hour.
-            #[cfg(target_os = "linux")]
-            socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(20)))?;
-            socket.write_all(&login).await?;
-            if socket.read(&mut [0]).await? == 0 {
-                return Err(io::Error::new(ErrorKind::PermissionDenied, "it refused this stack's token"));
-            }
-            connection::split(socket, MAX_FRAME_BYTES)
-        };
-        let (inbox, outbox) = tokio::time::timeout(DIAL_TIME, dial).await.map_err(|_| PeerError::Silent)??;
+        let (inbox, outbox) = connection::split(dial(node, process).await?, MAX_FRAME_BYTES, false);
         Ok(Peer { inbox, outbox })
     }
 

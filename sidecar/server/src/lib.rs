@@ -1,6 +1,7 @@
-//! What every role shares: accepting, login, limits, metrics and reload.
+//! What every role shares: accepting, TLS, login, limits, metrics and reload.
 
 mod accept;
+mod admission;
 mod auth;
 mod clock;
 mod connection;
@@ -8,13 +9,16 @@ mod dial;
 mod http;
 pub mod limits;
 mod node;
+mod proof;
 mod settings;
+mod transport;
 
-pub use accept::{Client, accept, accept_on, listen};
-pub use auth::{User, is_internal_token};
+pub use accept::{Client, accept, accept_on, accept_roles};
+pub use auth::User;
 pub use clock::Clock;
 pub use connection::{Frame, Inbox, Outbox};
-pub use dial::{Backoff, Peer, PeerError, Peers};
+pub use dial::{Backoff, Peer, PeerError, Peers, dial};
 pub use http::serve_http;
-pub use node::{Node, Progress};
-pub use settings::{Identity, Settings, Source};
+pub use node::{Node, Progress, ShardsInUse};
+pub use settings::{Settings, Source};
+pub use transport::Transport;

@@ -1,12 +1,13 @@
 //! What a running role knows of itself and its stack.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use prometheus::Registry;
 use prometheus::core::Collector;
 use tickstack_kdb::Date;
-use tickstack_spec::Report;
+use tickstack_spec::{MAX_SHARDS, Report, Standing};
 use tokio::sync::watch;
 
 use crate::accept::Connections;
@@ -24,27 +25,42 @@ pub struct Progress {
 }
 
 pub struct Node {
-    pub clock: Clock,
     settings: watch::Sender<Arc<Settings>>,
     progress: watch::Sender<Progress>,
     waiting_for: watch::Sender<Option<String>>,
     trouble: watch::Sender<Option<String>>,
     activity: watch::Sender<Option<String>>,
+    standing: watch::Sender<Standing>,
+    /// For each number of shards, how many requests in progress began with that many.
+    requests: [AtomicUsize; MAX_SHARDS as usize + 1],
     stopping: watch::Sender<bool>,
     pub(crate) connections: Connections,
     pub(crate) metrics: Registry,
+}
+
+/// The shards as one request sees them. While it lives, none of them stops a role to retire.
+pub struct ShardsInUse {
+    node: Arc<Node>,
+    pub settings: Arc<Settings>,
+}
+
+impl Drop for ShardsInUse {
+    fn drop(&mut self) {
+        self.node.requests[self.settings.config.shards as usize].fetch_sub(1, Ordering::SeqCst);
+    }
 }
 
 impl Node {
     pub fn new(settings: Settings) -> Result<Arc<Node>> {
         let metrics = Registry::new_custom(Some("tickstack".into()), None)?;
         Ok(Arc::new(Node {
-            clock: Clock::new(&settings.config)?,
             settings: watch::Sender::new(Arc::new(settings)),
             progress: watch::Sender::default(),
             waiting_for: watch::Sender::new(Some("start-up".into())),
             trouble: watch::Sender::default(),
             activity: watch::Sender::default(),
+            standing: watch::Sender::default(),
+            requests: std::array::from_fn(|_| AtomicUsize::new(0)),
             stopping: watch::Sender::new(false),
             connections: Connections::new(&metrics)?,
             metrics,
@@ -53,6 +69,22 @@ impl Node {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.settings.borrow().clone()
+    }
+
+    /// By the calendar as it is now.
+    pub fn clock(&self) -> Arc<Clock> {
+        self.settings.borrow().clock.clone()
+    }
+
+    pub fn use_shards(self: &Arc<Node>) -> ShardsInUse {
+        // The borrow keeps new settings out until the request is counted, so no report shows them without it.
+        let settings = self.settings.borrow();
+        self.requests[settings.config.shards as usize].fetch_add(1, Ordering::SeqCst);
+        ShardsInUse { node: self.clone(), settings: settings.clone() }
+    }
+
+    pub fn change_standing(&self, change: impl FnOnce(&mut Standing)) {
+        self.standing.send_modify(change);
     }
 
     pub fn watch_settings(&self) -> watch::Receiver<Arc<Settings>> {
@@ -115,7 +147,10 @@ impl Node {
 
     pub fn report(&self) -> Report {
         let settings = self.settings();
+        let shards_in_use =
+            self.requests.iter().rposition(|count| count.load(Ordering::SeqCst) > 0).unwrap_or(0) as u32;
         Report {
+            standing: Standing { shards_in_use, ..self.standing.borrow().clone() },
             name: settings.process.name.clone(),
             waiting_for: if *self.stopping.borrow() {
                 Some("a restart".into())

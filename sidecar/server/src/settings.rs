@@ -6,15 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use tickstack_core::Schema;
-use tickstack_spec::{Process, QueryLimits, Role, Secrets, StackConfig, WritedownLimits};
+use tickstack_spec::{Process, QueryLimits, Role, Secrets, Slot, StackConfig, WritedownLimits};
+use tickstack_tls::Endpoint;
 
-/// Which of a stack's processes this is.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    pub role: Role,
-    pub shard: Option<u32>,
-    pub replica: u32,
-}
+use crate::Clock;
 
 pub struct Settings {
     pub config: StackConfig,
@@ -25,6 +20,8 @@ pub struct Settings {
     pub schema: Arc<Schema>,
     pub query_limits: QueryLimits,
     pub writedown: WritedownLimits,
+    pub(crate) clock: Arc<Clock>,
+    pub(crate) tls: Option<Endpoint>,
 }
 
 impl Settings {
@@ -32,19 +29,11 @@ impl Settings {
     pub fn processes(&self, role: Role, shard: Option<u32>) -> impl Iterator<Item = &Process> {
         self.config.processes.iter().filter(move |process| (process.role, process.shard) == (role, shard))
     }
-
-    /// Whether `newer` changes what a role is built around. Anything else takes effect as it runs.
-    pub fn needs_restart_for(&self, newer: &Settings) -> bool {
-        fn fixed(Settings { config, process, .. }: &Settings) -> impl PartialEq + '_ {
-            let clock = (config.timestamps, &config.end_of_day, config.clock_offset_nanos);
-            (config.durability, clock, config.listen, process.port, process.http_port, process.today_port)
-        }
-        fixed(self) != fixed(newer)
-    }
 }
 
 pub struct Source {
-    identity: Identity,
+    /// Which of the stack's processes this is.
+    slot: Slot,
     config: PathBuf,
     secrets: PathBuf,
     /// The files' contents when last read, so that an idle role parses nothing.
@@ -52,8 +41,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(identity: Identity, config: PathBuf, secrets: PathBuf) -> Source {
-        Source { identity, config, secrets, seen: Default::default() }
+    pub fn new(slot: Slot, config: PathBuf, secrets: PathBuf) -> Source {
+        Source { slot, config, secrets, seen: Default::default() }
     }
 
     /// `None` if the files are as they were, or do not list this process.
@@ -65,12 +54,14 @@ impl Source {
         }
         self.seen = contents;
         let config: StackConfig = parse(&self.config, &self.seen[0])?;
-        let secrets = parse(&self.secrets, &self.seen[1])?;
-        let Identity { role, shard, replica } = self.identity;
-        let process = config.processes.iter().find(|it| (it.role, it.shard, it.replica) == (role, shard, replica));
-        let schema = Arc::new(Schema::new(&config.tables_for(role)));
+        let secrets: Secrets = parse(&self.secrets, &self.seen[1])?;
+        let process = config.processes.iter().find(|it| it.slot() == self.slot).cloned();
+        let schema = Arc::new(Schema::new(&config.tables_for(self.slot.role)));
         let (query_limits, writedown) = (config.queries.limits()?, config.writedown.limits()?);
-        Ok(process.cloned().map(|process| Settings { config, secrets, process, schema, query_limits, writedown }))
+        let (clock, tls) =
+            (Arc::new(Clock::new(&config)?), secrets.certificate.as_ref().map(Endpoint::new).transpose()?);
+        let settings = |process| Settings { config, secrets, process, schema, query_limits, writedown, clock, tls };
+        Ok(process.map(settings))
     }
 }
 

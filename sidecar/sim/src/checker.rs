@@ -51,6 +51,16 @@ impl Checker {
         self.acknowledged.iter().find(|id| !seen.contains(id)).map_or(Ok(()), |&id| Err(Violation::Lost(id)))
     }
 
+    /// Checks that a subscriber got each of a connection's symbols in order.
+    pub fn check_delivery(&self, delivered: &[i64]) -> Result<(), Violation> {
+        let mut latest = BTreeMap::new();
+        let is_early = |&&id: &&i64| match self.sequences[(id % WIDE) as usize] {
+            (connection, false) => latest.insert((connection, sym_of(id)), id).is_some_and(|before| before > id),
+            (_, true) => false,
+        };
+        delivered.iter().find(is_early).map_or(Ok(()), |&id| Err(Violation::OutOfOrder(id)))
+    }
+
     /// Checks that arrival numbers give the promised order.
     pub fn check_order(&self, places: &Places) -> Result<(), Violation> {
         let mut latest = BTreeMap::new();

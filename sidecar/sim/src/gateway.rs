@@ -20,17 +20,25 @@ pub struct Gateway {
     query: Option<Query>,
     /// How many have been answered whole.
     pub reads: u64,
+    /// As its settings have them: the shards that only an hdb answers for, with their last dates and their rows.
+    pub retired: BTreeMap<usize, (Date, Expected)>,
 }
 
 /// It reads twice under the same ends, as one that joins two tables does.
 struct Query {
     began_at: i64,
     dates: RangeInclusive<Date>,
-    ends: Vec<(Offset, Expected)>,
+    ends: Vec<(End, Expected)>,
     /// The shards that have yet to answer this read.
     waiting: BTreeMap<usize, Option<Attempt>>,
     places: Places,
     first_read: Option<Places>,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Live(Offset),
+    Retired(Date),
 }
 
 struct Attempt {
@@ -44,6 +52,10 @@ impl Gateway {
         self.query.is_none()
     }
 
+    pub fn shards_in_use(&self) -> u32 {
+        self.query.iter().flat_map(|query| &query.ends).filter(|(end, _)| matches!(end, End::Live(_))).count() as u32
+    }
+
     /// Fixes a query's ends, if every tickerplant is up.
     pub fn begin(
         &mut self,
@@ -52,10 +64,16 @@ impl Gateway {
         checker: &Checker,
         now: i64,
     ) -> Result<(), Violation> {
-        let ends: Option<Vec<_>> = shards.iter().map(|shard| Some(shard.tickerplant.end()?.offset)).collect();
-        let Some(ends) = ends else { return Ok(()) };
-        let expected: Vec<_> =
-            shards.iter_mut().map(|shard| shard.tickerplant.read_logs()).collect::<Result<_, _>>()?;
+        let (mut ends, mut expected) = (Vec::new(), Vec::new());
+        for (index, shard) in shards.iter_mut().enumerate() {
+            let (end, rows) = match (self.retired.get(&index), shard.tickerplant.end()) {
+                (Some((last, rows)), _) => (End::Retired(*last), rows.clone()),
+                (None, Some(end)) => (End::Live(end.offset), shard.tickerplant.read_logs()?),
+                (None, None) => return Ok(()),
+            };
+            ends.push(end);
+            expected.push(rows);
+        }
         checker.check_logs(&expected)?;
         let (waiting, ends) = (unasked(ends.len()), ends.into_iter().zip(expected).collect());
         self.query = Some(Query { began_at: now, dates, ends, waiting, places: Places::new(), first_read: None });
@@ -73,12 +91,18 @@ impl Gateway {
         let Some(query) = &mut self.query else { return Ok(()) };
         let (&index, slot) = rng.choice(&mut query.waiting).expect("a read that has every answer is over");
         let (shard, (end, expected)) = (&mut shards[index], &query.ends[index]);
-        let Some(cut) = self.cuts.get(&index).copied().or(shard.cut(Role::Idb)) else { return Ok(()) };
-        self.cuts.insert(index, cut);
-        let Attempt { scope, unasked, parts } = slot.get_or_insert_with(|| {
-            let scope = Scope { end: *end, cut, dates: query.dates.clone() };
-            Attempt { unasked: scope.tiers().collect(), scope, parts: Vec::new() }
-        });
+        let scope = match (*end, self.cuts.get(&index).copied().or(shard.cut(Role::Idb))) {
+            (End::Live(_), None) => return Ok(()),
+            (End::Live(_), _) if shard.is_retired => return Err(Violation::Failed("a query lost its shard".into())),
+            (End::Live(end), Some(cut)) => {
+                Scope { end, cut: *self.cuts.entry(index).or_insert(cut), dates: query.dates.clone() }
+            }
+            (End::Retired(last), _) => Scope::of_retired(last, &query.dates),
+        };
+        shard.paths.note_if(shard.is_retired, "a retired shard is read");
+        let (cut, end) = (scope.cut, scope.end);
+        let Attempt { scope, unasked, parts } =
+            slot.get_or_insert_with(|| Attempt { unasked: scope.tiers().collect(), scope, parts: Vec::new() });
         if let Some(role) = rng.choice(unasked.iter().copied()) {
             match shard.ask(role, scope, Duration::from_nanos(now.abs_diff(query.began_at)))? {
                 Ok(answer) => {

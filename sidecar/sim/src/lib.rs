@@ -2,14 +2,16 @@
 //!
 //! [`run`] takes the real routers, tickerplants, rdbs, wdbs, idbs and hdbs one small step at a time, in an order that
 //! the seed picks. Between steps, and at any operation on a disk, it kills processes, cuts the power and fails writes
-//! and syncs. It also drops connections, moves clocks, rolls the date, and adds a shard, a column and a table.
-//! Throughout, it checks that each query finds every acknowledged row exactly once, and at the end that each shard's
-//! history is a kdb+ database of the logged rows.
+//! and syncs. It also drops connections, moves clocks, rolls the date, adds a column and a table, and has
+//! the real planner add, remove and bring back shards.
+//! Throughout, it checks that each query finds every acknowledged row exactly once. At the end it checks that a
+//! subscriber got them all in order, and that each shard's history is a kdb+ database of the logged rows.
 //!
 //! A [`Script`] drives one shard through the same parts, in an order that a test picks.
 
 mod checker;
 mod client;
+mod control;
 mod database;
 mod disk;
 mod gateway;
@@ -22,6 +24,7 @@ mod script;
 mod settings;
 mod shard;
 mod stream;
+mod subscriber;
 mod tickerplant;
 mod tree;
 mod wdb;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::Poll;
 
 use tickstack_core::router::{Feed, Now, Publication, Router};
-use tickstack_spec::{Placement, ShardMap, Strategy};
 
 pub enum Call {
     Publish(Vec<u8>),
@@ -26,8 +25,6 @@ pub struct RouterProcess {
     pub connections: BTreeMap<usize, Connection>,
     /// How far this machine's clock is ahead.
     pub skew: i64,
-    /// The shards in its placement.
-    pub placed_on: usize,
 }
 
 impl RouterProcess {
@@ -78,10 +75,6 @@ impl Connection {
     pub fn new(calls: VecDeque<Call>) -> Connection {
         Connection { calls, ..Connection::default() }
     }
-}
-
-pub fn placement(shards: usize) -> Placement {
-    ShardMap { epoch: shards as u64, shards: shards as u32, strategy: Strategy::Hash, pins: Vec::new() }.placement()
 }
 
 fn publication(body: &[u8]) -> Publication<'_> {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tickstack_core::router::{Now, Router};
 use tickstack_kdb::Date;
 use tickstack_kdb::file::Compression;
-use tickstack_spec::{Durability, Role, WritedownLimits};
+use tickstack_spec::{Durability, Role, ShardMap, Strategy, WritedownLimits};
 
 use crate::checker::{Checker, Places};
 use crate::client::Client;
 use crate::disk::PretendDisk;
 use crate::gateway::Gateway;
-use crate::router::{Connection, RouterProcess, placement};
+use crate::router::{Connection, RouterProcess};
 use crate::shard::{STORING_ROLES, Shard};
 use crate::{Settings, Violation, database, rows};
 
@@ -63,11 +63,17 @@ impl Script {
     pub fn publish(&mut self, rows: usize) {
         self.now.clock += 1000;
         let (schema, tickerplant) = (rows::schema(self.checker.is_wide).clone(), &mut self.shard.tickerplant);
-        let core = Router::new(schema, 1, placement(1), self.now.clock as u64, 0);
+        let core = Router::new(
+            schema,
+            1,
+            ShardMap { epoch: 1, shards: 1, strategy: Strategy::Hash, pins: Vec::new() },
+            self.now.clock as u64,
+            0,
+        );
         let (mut client, mut connection) = (Client::new(None), Connection::default());
         client.publish(&mut connection, self.checker.new_rows(rows, 0, false));
         client.sync(&mut connection);
-        let mut router = RouterProcess { core, connections: [(0, connection)].into(), skew: 0, placed_on: 1 };
+        let mut router = RouterProcess { core, connections: [(0, connection)].into(), skew: 0 };
         tickerplant.up.iter_mut().for_each(|up| up.sockets.clear());
         while !client.is_done() {
             let steps = [tickerplant.exchange(0, 0, &mut router.core), tickerplant.receive(0), tickerplant.sync()];

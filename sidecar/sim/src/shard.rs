@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tickstack_core::wdb::roll::keeps_from;
+use tickstack_core::wire::History;
 use tickstack_core::{Cut, Hdb, Idb, Part, Schema, Scope, Wait};
 use tickstack_kdb::Date;
 use tickstack_spec::Role;
@@ -31,6 +33,8 @@ pub struct Shard {
     pub settings: Settings,
     /// The roles that have learnt of the added column and table.
     pub widened: Vec<Role>,
+    /// Only its wdb and hdb run.
+    pub is_retired: bool,
     pub tickerplant: TickerplantProcess,
     /// `None` until an idb has given it a cut.
     pub rdb: Option<RdbProcess>,
@@ -40,6 +44,8 @@ pub struct Shard {
     pub hdb: Hdb,
     /// The last date that the wdb has asked the hdb to confirm.
     confirmed: Option<Date>,
+    /// The same of shard 0, for a shard that has been retired.
+    confirmed_elsewhere: Option<Date>,
     mishap: Mishap,
     /// The kind of operation at which the last planned mishap struck.
     pub struck: Option<&'static str>,
@@ -51,6 +57,7 @@ impl Shard {
         Shard {
             settings,
             widened: Vec::new(),
+            is_retired: false,
             tickerplant: TickerplantProcess::new(logs),
             rdb: None,
             wdb: WdbProcess::new(&volume),
@@ -58,6 +65,7 @@ impl Shard {
             hdb: Hdb::new(Arc::new(volume.spared())),
             volume,
             confirmed: None,
+            confirmed_elsewhere: None,
             mishap: Mishap::Error,
             struck: None,
             paths: Paths::default(),
@@ -107,7 +115,7 @@ impl Shard {
 
     /// Returns whether there was anything to do.
     pub fn write_down(&mut self, now: i64) -> Result<bool, Violation> {
-        let turn = self.wdb.write_down(self.schema(Role::Wdb), &self.settings, now);
+        let turn = self.wdb.write_down(self.schema(Role::Wdb), &self.settings, self.tickerplant.dates_with_rows(), now);
         self.survive(turn)
     }
 
@@ -189,9 +197,15 @@ impl Shard {
         }
     }
 
+    /// Has a retired shard's wdb apply retention as shard 0 has.
+    pub fn follow_retention(&mut self, shard_0: History) {
+        self.confirmed_elsewhere = shard_0.served_through.max(self.confirmed_elsewhere);
+        self.wdb.keeps_from = self.settings.history_days.and_then(|days| keeps_from(shard_0, days));
+    }
+
     /// The last date that retention may have taken from the history.
     pub fn expired(&self) -> Option<Date> {
-        Some(Date(self.confirmed?.0 - self.settings.history_days? as i32))
+        Some(Date(self.confirmed.max(self.confirmed_elsewhere)?.0 - self.settings.history_days? as i32))
     }
 
     /// A tier's share of the scope's rows, for a query that has run for `age`.
@@ -212,9 +226,10 @@ impl Shard {
             Ok(Err(Violation::Failed(failure))) => {
                 // A process that has not looked for longer than the grace may find files gone. That fails a query,
                 // and must never shorten an answer.
-                let history = self.cut(role).map(|cut| cut.history);
+                let dates = |shard: &Shard| (shard.cut(role).map(|cut| cut.history), shard.hdb.history().first);
+                let before = dates(self);
                 self.look(role)?;
-                if self.cut(role).map(|cut| cut.history) == history {
+                if dates(self) == before {
                     return Err(Violation::Failed(failure));
                 }
                 self.paths.note("files go under a stalled reader");

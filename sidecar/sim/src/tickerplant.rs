@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tickstack_core::router::{Now, Router};
-use tickstack_core::tickerplant::{Cursor, Link, Tickerplant, TickerplantError, last_expired};
-use tickstack_core::wire::{End, Event, History, Receipt, Write};
-use tickstack_core::{Offset, Position};
+use tickstack_core::tickerplant::{Cursor, Legacy, Link, Tickerplant, TickerplantError, last_expired};
+use tickstack_core::wire::{End, Event, History, Receipt, Start, Write};
+use tickstack_core::{Filter, Offset, Position};
 use tickstack_kdb::Date;
 use tickstack_kdb::ipc::{HEADER_BYTES, Header, decode};
 use tickstack_kdb::log::LogReader;
@@ -17,7 +17,7 @@ use tickstack_store::{StoreError, SyncJob, log_name};
 
 use crate::checker::{Expected, Logged};
 use crate::disk::PretendDisk;
-use crate::rows::longs;
+use crate::rows::{longs, schema};
 use crate::{Paths, Violation};
 
 pub struct TickerplantProcess {
@@ -35,7 +35,7 @@ pub struct TickerplantProcess {
 
 /// All that a crash takes with it.
 pub struct Running {
-    core: Tickerplant,
+    pub core: Tickerplant,
     sync: Option<SyncJob>,
     pub sockets: Vec<Socket>,
 }
@@ -63,6 +63,28 @@ impl TickerplantProcess {
 
     pub fn end(&self) -> Option<End> {
         self.up.as_ref().map(|up| up.core.end())
+    }
+
+    pub fn dates_with_rows(&self) -> &[Date] {
+        self.up.as_ref().map_or(&[], |up| up.core.dates_with_rows())
+    }
+
+    /// `None` if it is down, or goes down.
+    pub fn seal(&mut self) -> Result<Option<Legacy>, Violation> {
+        let outcome = self.up.as_mut().map(|up| up.core.seal()).transpose();
+        Ok(self.survive(outcome)?.flatten())
+    }
+
+    /// Returns whether the producers are on its disk.
+    pub fn inherit(&mut self, producers: &[u8]) -> Result<bool, Violation> {
+        match self.up.as_mut().map(|up| up.core.inherit(producers)) {
+            Some(Err(TickerplantError::Store(error))) => self.survive::<()>(Err(error)).map(|_| false),
+            outcome => Ok(outcome.transpose()?.is_some()),
+        }
+    }
+
+    pub fn follow(&self, from: Start, filter: Filter) -> Result<Option<(Cursor, Event<'static>)>, Violation> {
+        Ok(self.up.as_ref().map(|up| up.core.follow(from, filter, schema(false).clone())).transpose()?)
     }
 
     pub fn synced(&self) -> Option<Position> {
@@ -119,6 +141,11 @@ impl TickerplantProcess {
         };
         match received {
             Err(TickerplantError::Store(error)) => self.survive::<()>(Err(error)).map(drop),
+            // Only a router that has died can still have rows on their way to a removed shard.
+            Err(TickerplantError::Sealed) if socket.router.is_none() => {
+                socket.writes.clear();
+                Ok(())
+            }
             received => {
                 received.map(|()| up.core.put_receipts(&mut socket.link, &mut socket.receipts)).map_err(Into::into)
             }
@@ -187,7 +214,7 @@ impl TickerplantProcess {
     }
 }
 
-fn take_frame(bytes: &mut Vec<u8>) -> Option<Vec<u8>> {
+pub fn take_frame(bytes: &mut Vec<u8>) -> Option<Vec<u8>> {
     let header = Header::parse(*bytes.first_chunk()?).expect("roles write sound frames");
     Some(bytes.drain(..header.len).skip(HEADER_BYTES).collect())
 }

@@ -19,6 +19,8 @@ pub struct WdbProcess {
     /// `None` at first and after a failure. End of day goes on regardless.
     pub flusher: Option<(Wdb, Stream)>,
     roller: Roller,
+    /// Set while its shard is retired.
+    pub keeps_from: Option<Date>,
 }
 
 /// What a turn was spent on, and how that went. `None` if there was nothing to do.
@@ -26,7 +28,12 @@ pub type Turn = Option<(&'static str, Result<(), Violation>)>;
 
 impl WdbProcess {
     pub fn new(volume: &PretendDisk) -> WdbProcess {
-        WdbProcess { writer: Arc::new(Writer::new(Arc::new(volume.clone()))), flusher: None, roller: Roller::default() }
+        WdbProcess {
+            writer: Arc::new(Writer::new(Arc::new(volume.clone()))),
+            flusher: None,
+            roller: Roller::default(),
+            keeps_from: None,
+        }
     }
 
     /// How far it has read.
@@ -41,9 +48,12 @@ impl WdbProcess {
     }
 
     /// Opens, or takes an event, or looks at the clock.
-    pub fn write_down(&mut self, schema: &Schema, settings: &Settings, now: i64) -> Turn {
+    pub fn write_down(&mut self, schema: &Schema, settings: &Settings, dates_with_rows: &[Date], now: i64) -> Turn {
         let Some((wdb, stream)) = &mut self.flusher else {
-            let opened = Wdb::open(self.writer.clone(), now).map(|wdb| (Stream::new(wdb.resume_from()), wdb));
+            let opened = Wdb::open(self.writer.clone(), now).map(|mut wdb| {
+                wdb.expect(dates_with_rows, settings.history_days);
+                (Stream::new(wdb.resume_from()), wdb)
+            });
             return Some(("open", opened.map(|(stream, wdb)| self.flusher = Some((wdb, stream))).map_err(Into::into)));
         };
         let rules = Rules { schema, limits: &settings.writedown };
@@ -69,7 +79,13 @@ impl WdbProcess {
             Err(error) => return Some(("look", Err(error.into()))),
         };
         let Settings { compression, history_days, grace, .. } = *settings;
-        let policy = Policy { layouts: schema.layouts(), compression, retention_days: history_days, grace };
+        let policy = Policy {
+            layouts: schema.layouts(),
+            compression,
+            retention_days: history_days,
+            keeps_from: self.keeps_from,
+            grace,
+        };
         let steps = self.roller.steps(&catalogue, &policy, now);
         let step = &steps[pick.checked_rem(steps.len())?];
         let name = match step {
@@ -78,6 +94,7 @@ impl WdbProcess {
             Step::Confirm(_) => "confirm",
             Step::Release(day) if day.expires.is_some() => "expire",
             Step::Release(_) => "release",
+            Step::Expire(_) => "drop",
             Step::Backfill(_) => "backfill",
         };
         Some((name, step.take(&self.writer, &policy, ask_hdb, |_| ()).map_err(Into::into)))

@@ -8,10 +8,12 @@ use tickstack_spec::{Durability, Role};
 
 use crate::checker::{Checker, Places};
 use crate::client::Client;
+use crate::control::Control;
 use crate::disk::{Fault, PretendDisk};
 use crate::gateway::Gateway;
-use crate::router::{Connection, RouterProcess, placement};
+use crate::router::{Connection, RouterProcess};
 use crate::shard::{Mishap, STORING_ROLES, Shard};
+use crate::subscriber::Subscriber;
 use crate::{Settings, Summary, Violation, database, rows};
 
 const ROUTERS: usize = 2;
@@ -24,6 +26,8 @@ pub struct Options {
     pub durability: Durability,
     /// Otherwise only processes die.
     pub disk_faults: bool,
+    /// A longer and calmer run, in which the shards keep changing and the changes have time to finish.
+    pub reshards: bool,
     /// Breaks the promise on purpose, to show that the checks notice.
     pub ignores_syncs: bool,
 }
@@ -37,6 +41,8 @@ struct World {
     shards: Vec<Shard>,
     routers: Vec<RouterProcess>,
     gateway: Gateway,
+    control: Control,
+    subscriber: Subscriber,
     clients: Vec<Client>,
     connections_made: usize,
     checker: Checker,
@@ -45,11 +51,14 @@ struct World {
 
 /// The same seed and options always give the same run.
 pub fn run(seed: u64, options: Options) -> Result<Summary, Violation> {
-    let mut world = World::new(seed, options);
+    let mut world = World::new(seed, options)?;
     // Some runs are mostly calm and some are storms.
-    let fault_rate = [0.01, 0.04, 0.12][world.rng.usize(..3)];
-    let edited_at = world.rng.usize(..FAULTY_STEPS);
-    for number in 0..FAULTY_STEPS {
+    let rates = if options.reshards { [0.002, 0.005, 0.015] } else { [0.01, 0.04, 0.12] };
+    let (fault_rate, edited_at) = (rates[world.rng.usize(..3)], world.rng.usize(..FAULTY_STEPS));
+    for number in 0..if options.reshards { 4 * FAULTY_STEPS } else { FAULTY_STEPS } {
+        if options.reshards {
+            world.keep_resharding()?;
+        }
         if world.rng.f64() < fault_rate {
             world.fault()?
         } else {
@@ -62,9 +71,12 @@ pub fn run(seed: u64, options: Options) -> Result<Summary, Violation> {
     for shard in &world.shards {
         [&shard.tickerplant.disk, &shard.volume].into_iter().for_each(|disk| disk.set_fault(None));
     }
+    // Every shard comes back, so that all the logs can be read.
+    world.control.edit(world.shards.len(), false);
     for _ in 0..CALM_STEPS {
         world.step(false)?;
-        if world.clients.iter().all(Client::is_done) && world.shards.iter().all(|it| it.tickerplant.up.is_some()) {
+        let is_up = world.control.is_settled && world.shards.iter().all(|it| it.tickerplant.up.is_some());
+        if is_up && world.clients.iter().all(Client::is_done) {
             return world.finish();
         }
     }
@@ -72,11 +84,14 @@ pub fn run(seed: u64, options: Options) -> Result<Summary, Violation> {
 }
 
 impl World {
-    fn new(seed: u64, options: Options) -> World {
+    fn new(seed: u64, options: Options) -> Result<World, Violation> {
         let mut rng = Rng::with_seed(seed);
+        let max_shards = if options.reshards { 3 } else { [1, 2, 2, 4][rng.usize(..4)] };
         let mut world = World {
             settings: Settings::pick(&mut rng),
-            max_shards: [1, 2, 2, 4][rng.usize(..4)],
+            max_shards,
+            control: Control::new(rng.usize(1..=max_shards.min(2))),
+            subscriber: Subscriber::new(&[]),
             rng,
             options,
             now: Now { clock: 1 << 40, stamp: 0, date: Date(9000) },
@@ -88,29 +103,89 @@ impl World {
             checker: Checker::default(),
             summary: Summary::default(),
         };
-        (0..world.rng.usize(1..=world.max_shards.min(2))).for_each(|_| world.add_shard());
+        world.run_processes();
+        let mut ends = Vec::new();
+        for shard in &mut world.shards {
+            shard.tickerplant.start(options.durability, world.now)?;
+            ends.extend(shard.tickerplant.end().map(|end| end.offset));
+        }
+        world.subscriber = Subscriber::new(&ends);
         world.routers = (0..ROUTERS).map(|number| world.start_router(number)).collect();
-        world
+        Ok(world)
     }
 
-    /// Every router hears of a shard before any sends rows to it.
-    fn add_shard(&mut self) {
-        let [logs, volume] = [(); 2].map(|()| PretendDisk::new(self.rng.u64(..), self.options.ignores_syncs));
-        let mut shard = Shard::new(self.settings.clone(), logs, volume);
-        STORING_ROLES.into_iter().filter(|_| self.checker.is_wide).for_each(|role| shard.widen(role));
-        self.shards.push(shard);
-        self.routers.iter_mut().for_each(|router| router.core.reshard(self.shards.len(), placement(router.placed_on)));
+    /// Starts and stops shards' processes as the configuration lists them.
+    fn run_processes(&mut self) {
+        while self.shards.len() < self.control.shards_with(Role::Hdb) {
+            let [logs, volume] = [(); 2].map(|()| PretendDisk::new(self.rng.u64(..), self.options.ignores_syncs));
+            let mut shard = Shard::new(self.settings.clone(), logs, volume);
+            STORING_ROLES.into_iter().filter(|_| self.checker.is_wide).for_each(|role| shard.widen(role));
+            self.shards.push(shard);
+        }
+        for (index, shard) in self.shards.iter_mut().enumerate() {
+            let was_retired =
+                std::mem::replace(&mut shard.is_retired, index >= self.control.shards_with(Role::Tickerplant));
+            shard.paths.note_if(was_retired && !shard.is_retired, "a shard comes back");
+            if shard.is_retired {
+                [Role::Tickerplant, Role::Rdb, Role::Idb].into_iter().for_each(|role| shard.restart(role));
+            }
+        }
     }
 
     fn start_router(&mut self, number: usize) -> RouterProcess {
-        let (shards, schema) = (self.shards.len(), rows::schema(self.checker.is_wide).clone());
-        let core = Router::new(schema, shards, placement(shards), self.rng.u64(..), number as u32);
-        RouterProcess {
-            core,
-            connections: Default::default(),
-            skew: self.rng.i64(-(1 << 30)..1 << 30),
-            placed_on: shards,
+        let (config, schema) = (self.control.read(Role::Router, number), rows::schema(self.checker.is_wide).clone());
+        let core =
+            Router::new(schema, config.shards as usize, config.shard_map.clone(), self.rng.u64(..), number as u32);
+        RouterProcess { core, connections: Default::default(), skew: self.rng.i64(-(1 << 30)..1 << 30) }
+    }
+
+    fn keep_resharding(&mut self) -> Result<(), Violation> {
+        match self.rng.u32(..3000) {
+            0..2 => self.now.date.0 += 1,
+            2..4 => self.edit_shards(),
+            4..1000 => {
+                let (index, number) = (self.rng.usize(..self.shards.len()), self.rng.usize(..ROUTERS));
+                self.reconfigure(index, number)?;
+            }
+            1000..1500 => self.read_as_subscriber()?,
+            _ => {}
         }
+        Ok(())
+    }
+
+    fn edit_shards(&mut self) {
+        self.control.edit(self.rng.usize(1..=self.max_shards), self.rng.u8(..4) == 0);
+    }
+
+    /// Each shard's stream stalls in turn, so that the others get ahead of it.
+    fn read_as_subscriber(&mut self) -> Result<(), Violation> {
+        let (live, pick) = (self.routers[0].core.shards(), self.rng.usize(..self.shards.len()));
+        if pick != (self.now.clock >> 19) as usize % 4 {
+            self.subscriber.read(&mut self.shards, live, pick)?;
+        }
+        Ok(())
+    }
+
+    /// Has one process read its settings, or the planner take a step.
+    fn reconfigure(&mut self, index: usize, number: usize) -> Result<(), Violation> {
+        match self.rng.u8(..6) {
+            0 => {
+                let (config, before) = (self.control.read(Role::Router, number), self.routers[number].core.shards());
+                self.routers[number].core.reshard(config.shards as usize, &config.shard_map);
+                self.cut_links(number, self.routers[number].core.shards().min(before)..before);
+            }
+            1 | 2 => self.control.tell_tickerplant(&mut self.shards, index)?,
+            3 => self.control.tell_gateway(&mut self.gateway),
+            4 if self.shards[index].is_retired => {
+                let history = self.shards[0].hdb.history();
+                self.shards[index].follow_retention(history);
+            }
+            _ => {
+                self.control.plan(&self.shards, &self.routers, &self.gateway, self.subscriber.date());
+                self.run_processes();
+            }
+        }
+        Ok(())
     }
 
     /// Tells one more process of the added column and table. Routers and feeds learn last.
@@ -129,34 +204,38 @@ impl World {
         self.now.clock += self.rng.i64(0..1000);
         let (index, number) = (self.rng.usize(..self.shards.len()), self.rng.usize(..ROUTERS));
         let (shard, router) = (&mut self.shards[index], &mut self.routers[number]);
-        match self.rng.u8(..140) {
-            _ if shard.tickerplant.up.is_none() && self.rng.u8(..4) == 0 => {
+        match self.rng.u8(..185) {
+            _ if shard.tickerplant.up.is_none() && !shard.is_retired && self.rng.u8(..4) == 0 => {
                 shard.tickerplant.start(self.options.durability, self.now)?;
+                self.control.tell_tickerplant(&mut self.shards, index)?;
             }
+            0..5 if self.options.reshards => {}
             0..8 => self.act_as_client(publishing),
+            // Feeds are mostly held while a router switches, as in the real role.
+            8..22 if router.core.is_switching() && self.rng.u8(..16) > 0 => {}
             8..22 => {
                 if let Some(connection) = self.rng.choice(router.connections.keys().copied()) {
                     let refusals = router.read(connection, self.rng.usize(1..5), self.now);
                     self.summary.paths.note_if(refusals > 0, "a call is fenced");
                 }
             }
+            22..50 if index >= router.core.shards() => {}
             22..50 => shard.tickerplant.exchange(index, number, &mut router.core)?,
             50..74 => shard.tickerplant.receive(self.rng.usize(..))?,
             74..82 => shard.tickerplant.sync()?,
             82..97 => shard.follow()?,
             97 => shard.tickerplant.advance_to(self.now.date)?,
-            98 => {
-                if std::mem::replace(&mut router.placed_on, self.shards.len()) < self.shards.len() {
-                    router.core.reshard(self.shards.len(), placement(router.placed_on));
-                }
-            }
+            98 | 140..165 => self.reconfigure(index, number)?,
             99..105 => shard.wdb.fetch(&mut shard.tickerplant, self.rng.u8(..4) == 0)?,
             105..113 => _ = shard.write_down(self.now.clock)?,
             113..119 => _ = shard.roll(self.now.clock, self.rng.usize(..))?,
             119..123 => shard.look(Role::Idb)?,
             123..126 => shard.look(Role::Hdb)?,
             126..129 => shard.shed(),
+            // A subscriber that retention overtakes is disconnected, and could then be checked no further.
+            129 if shard.hdb.history().served_through >= Some(self.subscriber.date()) => {}
             129 => shard.tickerplant.delete_logs(shard.hdb.history(), self.settings.log_days)?,
+            165.. => self.read_as_subscriber()?,
             _ => self.query()?,
         }
         Ok(())
@@ -170,7 +249,7 @@ impl World {
         }
         let first = self.now.date.0 - self.rng.i32(-1..3);
         let dates = if self.rng.u8(..3) == 0 { Date(first)..=Date(first + self.rng.i32(0..2)) } else { ALL_DATES };
-        self.gateway.begin(&mut self.shards, dates, &self.checker, self.now.clock)
+        self.gateway.begin(&mut self.shards[..self.control.gateways_shards()], dates, &self.checker, self.now.clock)
     }
 
     fn act_as_client(&mut self, publishing: bool) {
@@ -184,8 +263,7 @@ impl World {
             self.connections_made += 1;
             let (calls, process) = (client.connect(router, self.connections_made), &mut self.routers[router]);
             process.connections.insert(self.connections_made, Connection::new(calls));
-            return self
-                .shards
+            return self.shards[..process.core.shards()]
                 .iter()
                 .filter_map(|shard| shard.tickerplant.end())
                 .for_each(|end| process.core.observe(end));
@@ -202,9 +280,8 @@ impl World {
 
     fn fault(&mut self) -> Result<(), Violation> {
         let (index, number) = (self.rng.usize(..self.shards.len()), self.rng.usize(..ROUTERS));
-        let has_room = self.shards.len() < self.max_shards;
         let (shard, disk_faults) = (&mut self.shards[index], self.options.disk_faults);
-        match self.rng.u8(..44) {
+        match self.rng.u8(..45) {
             0..4 if disk_faults => {
                 shard.restart(Role::Tickerplant);
                 shard.tickerplant.disk.lose_power();
@@ -233,8 +310,8 @@ impl World {
                 let open = router.date(self.now);
                 router.close_date(open, Date(open.0 + 1))?;
             }
-            22 if has_room => self.add_shard(),
-            22..26 => self.rng.choice(STORING_ROLES).into_iter().for_each(|role| self.shards[index].restart(role)),
+            22 | 44 => self.edit_shards(),
+            23..26 => self.rng.choice(STORING_ROLES).into_iter().for_each(|role| self.shards[index].restart(role)),
             26 => self.gateway.cuts.clear(),
             27..29 if disk_faults => shard.lose_power(),
             _ => self.trip_wdb(index)?,
@@ -270,7 +347,7 @@ impl World {
     fn finish(mut self) -> Result<Summary, Violation> {
         // There is no cut until a wdb has begun.
         for shard in &mut self.shards {
-            shard.wdb.flusher = None;
+            (shard.wdb.flusher, shard.wdb.keeps_from) = (None, None);
             shard.write_down(self.now.clock)?;
             shard.wdb.fetch(&mut shard.tickerplant, false)?;
             shard.write_down(self.now.clock)?;
@@ -279,9 +356,12 @@ impl World {
 
         let ends = self.shards.iter().filter_map(|shard| shard.tickerplant.end());
         let next = Date(ends.map(|end| end.offset.position.date.0).max().unwrap_or_default() + 1);
-        let mut places = Places::new();
         for shard in &mut self.shards {
             shard.tickerplant.advance_to(next)?;
+        }
+        self.subscriber.finish(&mut self.shards, &self.checker)?;
+        let mut places = Places::new();
+        for shard in &mut self.shards {
             shard.finish(&mut self.now.clock, false)?;
             if self.options.disk_faults {
                 shard.volume.lose_all_unsynced();

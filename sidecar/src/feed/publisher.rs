@@ -1,7 +1,6 @@
 //! Sends `.u.upd` calls without waiting, and keeps count of what the router has acknowledged.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -107,9 +106,9 @@ impl Publisher {
     }
 
     fn write(&mut self) -> Result<()> {
-        let written = self.client.socket().write_all(&self.unwritten);
+        let written = self.client.send_frames(&self.unwritten);
         self.unwritten.clear();
-        written.map_err(|error| self.target.failure(error.into()))
+        written.map_err(|error| self.target.failure(error))
     }
 
     fn confirm(&mut self) -> Result<()> {

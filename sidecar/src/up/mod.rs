@@ -16,6 +16,7 @@ use tickstack_spec::Straggler;
 
 pub use folder::Folder;
 pub use ports::{HIGHEST_FIRST_PORT, Ports};
+use stack::State;
 pub use stack::{Addresses, Settings, Stack};
 
 use crate::manifest_file::ManifestFile;
@@ -70,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn serve(stack: &mut Stack, file: &mut ManifestFile) -> Result<()> {
-    let (mut announced, mut edited) = (false, false);
+    let (mut announced, mut edited) = (false, stack.state() != State::Serving);
     let mut delay = Delay::default();
     let mut next_look = Instant::now();
     loop {
@@ -82,11 +83,15 @@ async fn serve(stack: &mut Stack, file: &mut ManifestFile) -> Result<()> {
         };
         delay.observe(&stragglers);
         if stragglers.is_empty() {
-            if !std::mem::replace(&mut announced, true) {
+            let is_first = stack.state() == State::Serving && !std::mem::replace(&mut announced, true);
+            if is_first {
                 announce(stack);
             }
-            if std::mem::take(&mut edited) {
-                note!("the edit is applied");
+            match (std::mem::take(&mut edited), stack.state()) {
+                (true, State::Serving) => note!("the edit is applied"),
+                (true, State::Paused) => note!("paused: edits wait until spec.paused is removed"),
+                (true, State::Hibernated) => note!("hibernated: nothing runs until spec.hibernated is removed"),
+                (false, _) => {}
             }
         }
         if Instant::now() >= next_look {

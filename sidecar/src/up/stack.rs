@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -11,8 +11,8 @@ use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde_json::json;
 use tickstack_spec::{
-    MAX_SHARDS, Manifest, Process, Report, Role, Secrets, Site, Slot, StackConfig, Step, Straggler, check_change,
-    next_step, processes, secrets, slots,
+    MAX_SHARDS, Manifest, Process, Report, Role, Secrets, Site, Slot, Sources, StackConfig, Step, Straggler,
+    check_tables_extend, next_step, roles_to_stop, secrets, slots,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
@@ -26,9 +26,8 @@ const BUSY_POLL: Duration = Duration::from_millis(40);
 const SETTLED_POLL: Duration = Duration::from_millis(200);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPORT_BYTES: usize = 64 << 10;
-/// Routers go first, while the tickerplants can still take what they hold. Then no role outlives one that it reads.
-const STOP_ORDER: [&[Role]; 4] =
-    [&[Role::Router], &[Role::Gateway, Role::Rdb, Role::Idb, Role::Hdb], &[Role::Wdb], &Role::ALL];
+/// How often a settled stack is asked whether a draining shard can retire.
+const DRAIN_POLL: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub clock_offset_nanos: i64,
@@ -45,13 +44,20 @@ pub struct Addresses {
     pub today: SocketAddr,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Serving,
+    Paused,
+    Hibernated,
+}
+
 pub struct Stack {
     manifest: Manifest,
     secrets: Secrets,
     /// The last published, perhaps by an earlier `up`.
     config: Option<StackConfig>,
-    /// Every process has served the manifest, so none need be asked again until it changes.
-    settled: bool,
+    /// When every process last served the manifest, unless it has changed since.
+    settled_at: Option<Instant>,
     children: Vec<Child>,
     /// What `processes.json` holds.
     listing: serde_json::Value,
@@ -75,18 +81,14 @@ pub fn check_exposure(manifest: &Manifest, listen: IpAddr) -> Result<()> {
 impl Stack {
     /// Nothing runs until the first [`Stack::advance`].
     pub fn new(manifest: Manifest, folder: Folder, ports: Ports, settings: Settings) -> Result<Self> {
+        ensure!(!manifest.spec.paused, "spec.paused is set, so nothing would start");
         let config = folder.read(CONFIG)?;
-        let holds_rows = |shard: &u32| config.is_none() && folder.shard(*shard).exists();
-        if let Some(shard) = (manifest.spec.shards..MAX_SHARDS).rfind(holds_rows) {
-            let (path, needed) = (folder.shard(shard), shard + 1);
-            anyhow::bail!("{} would be left unread: set spec.shards to {needed} or more", path.display());
-        }
         let secrets = admit(&manifest, &folder, config.as_ref(), folder.read(SECRETS)?.as_ref())?;
         Ok(Self {
             manifest,
             secrets,
             config,
-            settled: false,
+            settled_at: None,
             children: Vec::new(),
             listing: serde_json::Value::Null,
             program: std::env::current_exe().context("cannot find this program, to run the roles with")?,
@@ -101,10 +103,22 @@ impl Stack {
     /// On an error the stack is as it was.
     pub fn change_to(&mut self, manifest: Manifest) -> Result<()> {
         check_exposure(&manifest, self.ports.listen())?;
-        self.secrets = admit(&manifest, &self.folder, self.config.as_ref(), Some(&self.secrets))?;
-        self.manifest = manifest;
-        self.settled = false;
+        if manifest.spec.paused {
+            self.manifest.spec.paused = true;
+        } else {
+            self.secrets = admit(&manifest, &self.folder, self.config.as_ref(), Some(&self.secrets))?;
+            (self.manifest, self.settled_at) = (manifest, None);
+        }
         Ok(())
+    }
+
+    /// What to tell the user once [`Stack::advance`] has nobody to wait for.
+    pub fn state(&self) -> State {
+        match &self.manifest.spec {
+            spec if spec.paused => State::Paused,
+            spec if spec.hibernated => State::Hibernated,
+            _ => State::Serving,
+        }
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -118,47 +132,76 @@ impl Stack {
     /// Moves towards the manifest and restarts the dead. Returns the processes that have yet to serve it.
     pub async fn advance(&mut self) -> Result<Vec<Straggler>> {
         self.tend()?;
-        while !self.settled {
-            let spec = &self.manifest.spec;
-            self.ports.cover(&slots(spec))?;
-            let site = Site {
-                stack: self.manifest.name.clone(),
-                listen: self.ports.listen(),
-                clock_offset_nanos: self.settings.clock_offset_nanos,
-                processes: processes(spec, |slot| self.ports.address(slot)),
-            };
-            let reports = futures::future::join_all(self.children.iter().map(|child| self.report(child))).await;
-            let reports: Vec<_> = reports.into_iter().flatten().collect();
-            match next_step(spec, site, self.config.as_ref(), self.secrets.revision, &reports) {
+        if self.manifest.spec.hibernated {
+            return self.stop_next();
+        } else if self.manifest.spec.paused {
+            return Ok(Vec::new());
+        }
+        let is_draining = self.config.as_ref().is_some_and(StackConfig::is_draining);
+        self.settled_at.take_if(|at| is_draining && at.elapsed() > DRAIN_POLL);
+        while self.settled_at.is_none() {
+            match self.decide().await? {
                 Step::Publish(config) => {
                     self.folder.replace(CONFIG, &config)?;
+                    self.tell_of_shards(&config);
                     self.config = Some(*config);
+                    self.secrets = admit(&self.manifest, &self.folder, self.config.as_ref(), Some(&self.secrets))?;
                     self.run_published()?;
                 }
                 Step::Wait(stragglers) => return self.run_published().map(|()| stragglers),
-                Step::Settled => self.settled = true,
+                Step::Settled => self.settled_at = Some(Instant::now()),
                 Step::Refuse(problems) => return Err(problems.into()),
             }
         }
         Ok(Vec::new())
     }
 
+    async fn decide(&mut self) -> Result<Step> {
+        let shards_found = match &self.config {
+            Some(config) => config.shards_with_rows(),
+            None => (0..MAX_SHARDS).rfind(|&shard| self.folder.shard(shard).exists()).map_or(0, |last| last + 1),
+        };
+        let shards = shards_found.max(self.manifest.spec.shards);
+        self.ports.cover(&slots(&self.manifest.spec, shards, shards))?;
+        let reports = futures::future::join_all(self.children.iter().map(|child| self.report(child))).await;
+        let reports: Vec<_> = reports.into_iter().flatten().collect();
+        let site = Site {
+            stack: &self.manifest.name,
+            listen: self.ports.listen(),
+            clock_offset_nanos: self.settings.clock_offset_nanos,
+            shards_found,
+            address_of: &|slot| self.ports.address(slot),
+        };
+        Ok(next_step(&self.manifest.spec, site, self.config.as_ref(), self.secrets.revision, &reports))
+    }
+
+    fn tell_of_shards(&self, next: &StackConfig) {
+        self.config.iter().flat_map(|config| next.shard_news(config)).for_each(|news| note!("{news}"));
+    }
+
     /// Waits until another [`Stack::advance`] is due.
     pub async fn pause(&mut self) {
-        let calm = self.settled && self.children.iter().all(|child| child.pid().is_some());
+        let is_at_rest = self.settled_at.is_some() || self.state() != State::Serving;
+        let calm = is_at_rest && self.children.iter().all(|child| child.pid().is_some());
         _ = timeout(if calm { SETTLED_POLL } else { BUSY_POLL }, self.child_ended.recv()).await;
     }
 
     pub async fn stop(mut self) {
-        for roles in STOP_ORDER {
-            let chosen = self.children.iter_mut().filter(|child| roles.contains(&child.process.role));
-            chosen.for_each(Child::ask_to_stop);
-            while self.children.iter().any(Child::is_stopping) {
-                _ = timeout(BUSY_POLL, self.child_ended.recv()).await;
-                // A listing that cannot be written must not keep the processes running.
-                _ = self.tend();
-            }
+        while !self.children.is_empty() {
+            // A listing that cannot be written must not keep the processes running.
+            _ = self.stop_next();
+            _ = timeout(BUSY_POLL, self.child_ended.recv()).await;
         }
+    }
+
+    /// Asks those whose turn has come to stop. Returns all that have yet to.
+    fn stop_next(&mut self) -> Result<Vec<Straggler>> {
+        let roles = roles_to_stop(|role| self.children.iter().any(|child| child.process.role == role));
+        self.children.iter_mut().filter(|child| roles.contains(&child.process.role)).for_each(Child::ask_to_stop);
+        self.tend()?;
+        let straggler =
+            |child: &Child| Straggler { name: child.process.name.clone(), reason: "has yet to stop".into() };
+        Ok(self.children.iter().map(straggler).collect())
     }
 
     fn run_published(&mut self) -> Result<()> {
@@ -211,13 +254,16 @@ impl Stack {
 
 /// Checks that the stack can take `manifest` and, only then, publishes its passwords.
 fn admit(manifest: &Manifest, folder: &Folder, config: Option<&StackConfig>, old: Option<&Secrets>) -> Result<Secrets> {
-    config.map_or(Ok(()), |config| check_change(config, &manifest.spec)).map_err(|problems| {
+    config.map_or(Ok(()), |config| check_tables_extend(&config.tables, &manifest.spec.tables)).map_err(|problems| {
         listed(format!("the manifest does not fit the stack in {}", folder.path().display()), problems)
     })?;
     let mut token = [0; 32];
     getrandom::fill(&mut token).context("cannot get random bytes")?;
-    let new = secrets(&manifest.spec, &manifest.secrets, old, || hex::encode(token))
-        .map_err(|problems| listed("`tickstack up` needs every Secret in the manifest's own file", problems))?;
+    let (available, new_token) = (&manifest.secrets, &|| hex::encode(token));
+    let sources = Sources { available, previous: old, config, new_token, check_certificate: &tickstack_tls::check };
+    let (new, problems) = secrets(&manifest.spec, &sources);
+    (problems.into_result())
+        .map_err(|problems| listed("`tickstack up` needs every Secret, and in the manifest's own file", problems))?;
     if old != Some(&new) {
         folder.replace(SECRETS, &new)?;
     }

@@ -34,6 +34,11 @@ impl JournalReader {
         self.at
     }
 
+    /// Goes back to a place within the chunk that it last gave.
+    pub fn rewind(&mut self, to: Position) {
+        self.at = to;
+    }
+
     /// The next step towards `end`, a place that the journal has written.
     pub fn read(&mut self, end: Position) -> Result<Read<'_>, StoreError> {
         if self.at >= end {

@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use aws_lc_rs::hmac;
 use serde_json::json;
 use tickstack_kdb::ipc::{Client, HEADER_BYTES, Header, MessageKind, put_message};
 use tickstack_kdb::{Date, Kind, Value};
@@ -35,6 +36,9 @@ impl ByHand {
         let offset = clock.parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now());
         config["clockOffsetNanos"] = json!(offset.as_nanos() as i64);
 
+        let secrets: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(stack.path("data/secrets.json")).unwrap()).unwrap();
+        let token = secrets["internalToken"].as_str().unwrap().to_owned();
         let processes = config["processes"].as_array_mut().unwrap();
         processes.retain(|process| ROLES.iter().any(|(name, _)| process["name"] == *name));
         let histories = [0, 1].map(|shard| {
@@ -43,8 +47,10 @@ impl ByHand {
                 "name": format!("hdb-{shard}-0"), "role": "hdb", "shard": shard, "replica": 0, "host": "127.0.0.1",
                 "port": listener.local_addr().unwrap().port(), "httpPort": 0, "attributes": {},
             }));
-            let served = history.clone();
-            std::thread::spawn(move || listener.incoming().flatten().for_each(|socket| _ = answer(socket, &served)));
+            let (served, token) = (history.clone(), token.clone());
+            std::thread::spawn(move || {
+                listener.incoming().flatten().for_each(|socket| _ = answer(socket, &token, shard, &served))
+            });
             history
         });
         std::fs::write(stack.path("by-hand.json"), config.to_string()).unwrap();
@@ -73,7 +79,7 @@ impl ByHand {
 
     pub fn set_history(&self, shard: usize, served_through: &str, readable_through: &str) {
         let bytes = |date: &str| [&[1], &date.parse::<Date>().unwrap().0.to_le_bytes()[..]].concat();
-        *self.histories[shard].lock().unwrap() = [bytes(served_through), bytes(readable_through)].concat();
+        *self.histories[shard].lock().unwrap() = [bytes(served_through), bytes(readable_through), vec![0]].concat();
     }
 }
 
@@ -87,10 +93,16 @@ impl Drop for ByHand {
 }
 
 /// Takes a login and one request.
-fn answer(mut socket: TcpStream, history: &Mutex<Vec<u8>>) -> io::Result<()> {
+fn answer(mut socket: TcpStream, token: &str, shard: u32, history: &Mutex<Vec<u8>>) -> io::Result<()> {
     let (mut reader, mut header) = (BufReader::new(socket.try_clone()?), [0; HEADER_BYTES]);
-    reader.skip_until(0)?;
-    socket.write_all(&[3])?;
+    let mut login = Vec::new();
+    reader.read_until(0, &mut login)?;
+    let theirs = hex::decode(&login["tickstack-internal:".len()..login.len() - 2]).unwrap();
+    // The side, both challenges, no TLS session, and the name.
+    let statement = [&[2], &theirs[..], &[0; 16 + 32], format!("hdb-{shard}-0").as_bytes()].concat();
+    let proof = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes()), &statement);
+    socket.write_all(&[&[3], &[0; 16][..], proof.as_ref()].concat())?;
+    reader.read_exact(&mut [0; 32])?;
     reader.read_exact(&mut header)?;
     reader.read_exact(&mut vec![0; Header::parse(header).unwrap().len - HEADER_BYTES])?;
     let (history, mut frame) = (history.lock().unwrap().clone(), Vec::new());

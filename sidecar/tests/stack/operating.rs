@@ -6,7 +6,7 @@ use tickstack_kdb::ipc::{MessageKind, put_message};
 
 use crate::harness::*;
 
-fn get(stack: &Stack, name: &str, path: &str) -> Option<String> {
+pub fn get(stack: &Stack, name: &str, path: &str) -> Option<String> {
     let mut socket = TcpStream::connect(("127.0.0.1", stack.field(name, "httpPort") as u16)).ok()?;
     write!(socket, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     let mut response = String::new();

@@ -1,9 +1,11 @@
 //! The crate as its callers use it.
 
 mod calendar;
+mod credentials;
 mod manifest;
 mod placement;
 mod plan;
+mod reshard;
 
 use tickstack_spec::{Manifest, Spec};
 

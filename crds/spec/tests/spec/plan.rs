@@ -1,34 +1,34 @@
 use std::net::Ipv4Addr;
 
 use tickstack_spec::{
-    Address, Compression, Manifest, Process, Report, Role, Site, Spec, StackConfig, Step, check_tables_extend,
-    next_step, processes, secrets,
+    Address, Compression, InternalTls, Process, Report, Role, Site, StackConfig, Standing, Step, check_tables_extend,
+    next_step,
 };
 
-use crate::{EQUITIES, TIME_AND_SYM, spec, trade};
+use crate::{TIME_AND_SYM, spec, trade};
 
-fn site(spec: &Spec) -> Site {
-    let processes = processes(spec, |slot| Address { host: slot.name(), port: 1, http_port: 2, today_port: None });
-    Site { stack: "s".into(), listen: Ipv4Addr::LOCALHOST.into(), clock_offset_nanos: 0, processes }
-}
-
-fn reports(config: &StackConfig) -> Vec<Report> {
+/// From processes that have all caught up.
+pub fn reports(config: &StackConfig) -> Vec<Report> {
     let report = |process: &Process| Report {
         name: process.name.clone(),
-        waiting_for: None,
-        trouble: None,
         config_revision: config.revision,
         secrets_revision: 1,
+        standing: Standing { map_epoch: Some(config.shard_map.epoch), ..Standing::default() },
+        ..Report::default()
     };
     config.processes.iter().map(report).collect()
 }
 
-fn step(lines: &str, previous: Option<&StackConfig>, reports: &[Report]) -> Step {
-    next_step(&spec(lines), site(&spec(lines)), previous, 1, reports)
+pub fn step(lines: &str, previous: Option<&StackConfig>, reports: &[Report]) -> Step {
+    let address_of =
+        &|slot: tickstack_spec::Slot| Address { host: slot.name(), port: 1, http_port: 2, today_port: None };
+    let site =
+        Site { stack: "s", listen: Ipv4Addr::LOCALHOST.into(), clock_offset_nanos: 0, shards_found: 0, address_of };
+    next_step(&spec(lines), site, previous, 1, reports)
 }
 
 /// The next configuration, when every process has caught up with `previous`.
-fn publish(lines: &str, previous: Option<&StackConfig>) -> StackConfig {
+pub fn publish(lines: &str, previous: Option<&StackConfig>) -> StackConfig {
     match step(lines, previous, &previous.map(reports).unwrap_or_default()) {
         Step::Publish(config) => *config,
         other => panic!("expected to publish, got {other:?}"),
@@ -36,7 +36,7 @@ fn publish(lines: &str, previous: Option<&StackConfig>) -> StackConfig {
 }
 
 /// The configuration of a new stack, once it has come up.
-fn settled(lines: &str) -> StackConfig {
+pub fn settled(lines: &str) -> StackConfig {
     let first = publish(lines, None);
     assert!(!first.established);
     publish(lines, Some(&first))
@@ -45,7 +45,7 @@ fn settled(lines: &str) -> StackConfig {
 #[test]
 fn processes_are_named_and_take_their_roles_attributes() {
     let lines = "shards: 2\nattributes: {a: x, b: x}\nroles: {rdb: {replicas: 2, attributes: {b: [y, z]}}}";
-    let processes = site(&spec(lines)).processes;
+    let processes = publish(lines, None).processes;
     assert_eq!(
         processes.iter().map(|process| &*process.name).collect::<Vec<_>>().join(" "),
         "router-0 tickerplant-0 tickerplant-1 rdb-0-0 rdb-0-1 rdb-1-0 rdb-1-1 \
@@ -83,7 +83,7 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
     assert_eq!(held_up_by(|reports| drop(reports.remove(3))), "tickerplant-2 is not answering");
     assert_eq!(held_up_by(|reports| reports[6].waiting_for = Some("its log".into())), "rdb-2-0 is waiting for its log");
     assert_eq!(held_up_by(|reports| reports[16].config_revision = 1), "gateway-0 has yet to read the new settings");
-    assert_eq!(held_up_by(|reports| reports[0].secrets_revision = 0), "router-0 has yet to read the new passwords");
+    assert_eq!(held_up_by(|reports| reports[0].secrets_revision = 0), "router-0 has yet to read the new Secrets");
 
     let read = publish("shards: 3", Some(&announced));
     assert_eq!(shape(&read), (4, 3, 2, 1));
@@ -94,13 +94,17 @@ fn a_new_shard_gets_rows_only_after_every_process_knows_of_it() {
 }
 
 #[test]
-fn a_stack_that_had_no_wdb_is_not_expected_to_have_data_folders() {
-    let mut older = settled("");
-    assert!(older.established);
-    older.processes.retain(|process| !process.role.uses_shard_folder());
-    let upgraded = publish("", Some(&older));
-    assert!(!upgraded.established);
-    assert!(publish("", Some(&upgraded)).established);
+fn tls_between_roles_is_dialled_before_it_is_required_and_after() {
+    let mut config = settled("");
+    let (on, off) = ("tls: {secretName: c, internal: true, allowPlain: true}", "");
+    for (lines, expected) in
+        [(on, InternalTls::Dialled), (on, InternalTls::Required), (off, InternalTls::Dialled), (off, InternalTls::Off)]
+    {
+        assert!(matches!(step(lines, Some(&config), &[]), Step::Wait(_)));
+        config = publish(lines, Some(&config));
+        assert_eq!(config.internal_tls, expected);
+    }
+    assert_eq!(publish(on, None).internal_tls, InternalTls::Required);
 }
 
 #[test]
@@ -114,11 +118,8 @@ fn a_new_strategy_or_pin_is_a_new_epoch() {
 }
 
 #[test]
-fn shards_can_be_lowered_only_while_the_removed_ones_are_empty() {
+fn a_raise_that_never_came_up_can_be_taken_back() {
     let two = publish("shards: 2", None);
-    let Step::Refuse(problems) = step("shards: 1", Some(&two), &[]) else { panic!("was not refused") };
-    assert!(problems.to_string().starts_with("spec.shards: cannot be lowered from 2 to 1"));
-
     let mistyped = publish("shards: 30", Some(&two));
     assert_eq!(publish("shards: 2", Some(&mistyped)).processes, two.processes);
 }
@@ -228,25 +229,4 @@ fn storage_settings_reach_the_roles_and_an_older_file_has_their_defaults() {
     }
     older["tables"][0].as_object_mut().unwrap().remove("persist").unwrap();
     assert_eq!(serde_json::from_value::<StackConfig>(older).unwrap(), publish("", None));
-}
-
-#[test]
-fn a_new_password_raises_the_revision_and_keeps_the_token() {
-    let Manifest { spec, secrets: mut available, .. } = Manifest::read(EQUITIES).unwrap();
-    let first = secrets(&spec, &available, None, || "token".into()).unwrap();
-    let mut with_password = |password: &str| {
-        available.get_mut("equities-passwords").unwrap().insert("feed".into(), password.into());
-        secrets(&spec, &available, Some(&first), || unreachable!())
-    };
-    assert!(with_password("change-me-feed\r\n").unwrap() == first);
-
-    let second = with_password("with: colon").unwrap();
-    assert_eq!((second.revision, &*second.internal_token), (2, "token"));
-    assert_eq!(second.users.unwrap()[0].password, "with: colon");
-    assert!(with_password("\n").err().unwrap().to_string().ends_with("is empty"));
-}
-
-#[test]
-fn without_credentials_there_are_no_users() {
-    assert!(secrets(&spec(""), &Default::default(), None, String::new).unwrap().users.is_none());
 }

@@ -7,6 +7,7 @@ mod gather;
 mod outbox;
 mod producer;
 mod refusal;
+mod reshard;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ use outbox::Outbox;
 use producer::{Fence, Production};
 pub use refusal::Refusal;
 use tickstack_kdb::{Date, Symbol};
-use tickstack_spec::Placement;
+use tickstack_spec::{Placement, ShardMap};
 
 use crate::Schema;
 use crate::wire::{End, Receipt};
@@ -45,13 +46,19 @@ pub struct Now {
 
 pub struct Router {
     schema: Arc<Schema>,
+    /// The map in force, and the same made ready for rows.
+    map: ShardMap,
     placement: Placement,
+    /// A map that waits for all that was sent by the one in force to be confirmed.
+    next_map: Option<ShardMap>,
     sender: u64,
     ordinal: i64,
     /// No arrival number or token at or below this may be given.
     last_arrival: i64,
     date: Date,
     outboxes: Vec<Outbox>,
+    /// Those of retired shards, the lowest last. One that comes back must not see a sequence number twice.
+    dormant: Vec<Outbox>,
     /// By token.
     productions: BTreeMap<i64, Production>,
     /// Rows by table, since [`Router::take_accepted`].
@@ -81,12 +88,15 @@ impl Feed {
 
 impl Router {
     /// `sender` must be new for each start, and `ordinal` differ between routers that run together.
-    pub fn new(schema: Arc<Schema>, shards: usize, placement: Placement, sender: u64, ordinal: u32) -> Router {
+    pub fn new(schema: Arc<Schema>, shards: usize, map: ShardMap, sender: u64, ordinal: u32) -> Router {
         assert!(i64::from(ordinal) < ARRIVAL_STEP, "the manifest limits the number of routers");
         Router {
             accepted: vec![0; schema.tables().len()],
             schema,
-            placement,
+            placement: map.placement(),
+            map,
+            next_map: None,
+            dormant: Vec::new(),
             sender,
             ordinal: ordinal.into(),
             last_arrival: 0,
@@ -102,17 +112,6 @@ impl Router {
     pub fn set_schema(&mut self, schema: Arc<Schema>) {
         self.accepted = vec![0; schema.tables().len()];
         self.schema = schema;
-    }
-
-    /// Takes in new shards, and sends later rows by `placement`.
-    pub fn reshard(&mut self, shards: usize, placement: Placement) {
-        self.outboxes.resize_with(shards.max(self.outboxes.len()), || Outbox::new(self.sender));
-        self.placement = placement;
-        // A connection that was fenced before a shard existed must find that out before it sends rows there.
-        for (&token, production) in &mut self.productions {
-            production.send_claim(token, &mut self.outboxes);
-        }
-        self.seal(&mut Feed::default());
     }
 
     /// The latest date that the clock or any shard has shown.
@@ -234,10 +233,11 @@ impl Router {
 
     pub fn handle_receipt(&mut self, shard: usize, receipt: Receipt) {
         match receipt {
-            Receipt::Confirmed { sequence, date } => {
+            Receipt::Confirmed { sequence, stored, date } => {
                 self.advance_to(date);
                 self.outboxes[shard].open = date;
-                self.outboxes[shard].confirm(sequence);
+                self.outboxes[shard].confirm(sequence, stored);
+                self.switch_if_due();
             }
             Receipt::Claimed { sequence, token, holder, highest_arrival, marks } => {
                 // The producer's older connection may have been on a router whose clock is ahead.

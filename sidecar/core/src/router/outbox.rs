@@ -8,8 +8,8 @@ use tickstack_kdb::ipc::put_list_header;
 use tickstack_kdb::log::put_update_header;
 use tickstack_kdb::log::side::{Arrivals, Claim, Label, Origin};
 
-use crate::TableSchema;
 use crate::wire::Write;
+use crate::{Place, TableSchema};
 
 /// Buffers that one huge batch grew are not kept.
 const KEPT_COLUMN_BYTES: usize = 1 << 20;
@@ -18,6 +18,8 @@ pub(super) struct Outbox {
     /// The last item's.
     origin: Origin,
     confirmed: u64,
+    /// Every confirmed item lies before this place in the shard's logs.
+    pub stored: Place,
     /// Rows that will make the next item.
     pub run: Run,
     /// Items that will make the next frame; empty, or led by room for its prefix.
@@ -64,6 +66,7 @@ impl Outbox {
         Outbox {
             origin: Origin { sender, sequence: 0 },
             confirmed: 0,
+            stored: Place::BEGINNING,
             run: Run::default(),
             items: Vec::new(),
             unconfirmed: VecDeque::new(),
@@ -109,6 +112,16 @@ impl Outbox {
         Write::put_claim(&mut self.items, origin, claim);
         self.hurry();
         origin.sequence
+    }
+
+    pub fn add_switch(&mut self, places: &[Place]) {
+        let origin = self.begin_item();
+        Write::put_switch(&mut self.items, origin, places);
+    }
+
+    /// Gives up what is held, for a shard that has retired.
+    pub fn abandon(&mut self) {
+        self.confirm(self.origin.sequence, self.stored);
     }
 
     /// The size of the items not yet in a frame.
@@ -168,8 +181,10 @@ impl Outbox {
         })
     }
 
-    pub fn confirm(&mut self, sequence: u64) {
-        self.confirmed = self.confirmed.max(sequence);
+    pub fn confirm(&mut self, sequence: u64, stored: Place) {
+        if sequence > self.confirmed {
+            (self.confirmed, self.stored) = (sequence, stored);
+        }
         while let Some((_, frame)) = self.unconfirmed.pop_front_if(|(last, _)| *last <= sequence) {
             self.unconfirmed_bytes -= frame.len();
             self.sent = self.sent.saturating_sub(1);

@@ -6,7 +6,7 @@ use tickstack_kdb::Symbol;
 use tickstack_kdb::log::side::Claim;
 
 use super::{Outbox, Refusal};
-use crate::wire::Marks;
+use crate::wire::{Marks, raise_marks};
 
 /// How many refused sequence numbers are remembered.
 const MAX_REFUSED: usize = 1024;
@@ -50,11 +50,7 @@ impl Production {
         }
         self.unanswered.remove(&shard);
         self.holder = self.holder.max(holder);
-        // A symbol that has moved has a mark on more than one shard.
-        for (sym, sequence) in marks {
-            let mark = self.marks.entry(sym).or_insert(sequence);
-            *mark = sequence.max(*mark);
-        }
+        raise_marks(&mut self.marks, marks);
     }
 
     /// Whether a sound batch is new to this connection, rather than a repeat.

@@ -31,8 +31,9 @@ impl Cursor {
             (Read::Chunk(chunk, next), None) => Event::Entries { chunk, next }.put_frame(out),
             (Read::Chunk(chunk, next), Some((filter, schema))) => {
                 let mut frames = Vec::new();
-                filter.put_pushes(&mut frames, schema, chunk)?;
-                Event::Pushes { frames: &frames, next }.put_frame(out);
+                let (next, then_after) = filter.put_pushes(&mut frames, schema, chunk)?.unwrap_or((next, &[]));
+                Event::Pushes { frames: &frames, next, then_after }.put_frame(out);
+                self.reader.rewind(next);
             }
         }
         Ok(())

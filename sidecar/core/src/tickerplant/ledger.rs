@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use tickstack_kdb::Symbol;
 use tickstack_kdb::ipc::{DecodeError, Reader, put_name};
 use tickstack_kdb::log::Update;
 use tickstack_kdb::log::side::{Claim, Label, Origin, Record};
+use tickstack_kdb::{Date, Symbol};
 
-use crate::wire::{Marks, put_marks, read_marks};
+use crate::wire::{Marks, put_marks, raise_marks, read_marks};
 use crate::{Offset, Position, Runs};
 
 /// Each start of a router is a sender. Beyond these, the one that has been silent longest is forgotten.
@@ -20,6 +20,8 @@ pub const MAX_PRODUCERS: usize = 10_000;
 pub(super) struct Ledger {
     pub runs: Runs,
     pub highest_arrival: i64,
+    /// The closed dates that had rows, whether or not their logs are still kept.
+    pub dates_with_rows: Vec<Date>,
     senders: BTreeMap<u64, Sender>,
     producers: BTreeMap<Symbol, Producer>,
 }
@@ -55,6 +57,8 @@ impl Ledger {
         match record {
             Record::Message(_, label) => self.note_rows(label, message)?,
             Record::Claim(origin, claim) => self.note_claim(origin, claim),
+            Record::Switch(origin, _) => self.note_origin(origin),
+            Record::Inheritance(producers) => self.inherit(&mut Reader::new(producers))?,
             Record::Run(run) => self.runs.begin(Offset { run, position: at }),
             Record::Checkpoint(state) => *self = Ledger::read(&mut Reader::new(state))?,
         }
@@ -82,7 +86,7 @@ impl Ledger {
         self.note_origin(origin);
     }
 
-    fn note_origin(&mut self, origin: Origin) {
+    pub fn note_origin(&mut self, origin: Origin) {
         if self.senders.len() == MAX_SENDERS && !self.senders.contains_key(&origin.sender) {
             forget_least(&mut self.senders, |sender| sender.heard_at);
         }
@@ -111,13 +115,28 @@ impl Ledger {
             Origin { sender, sequence }.put(&mut out);
             out.extend_from_slice(&heard_at.to_le_bytes());
         }
+        self.put_producers(&mut out);
+        out.extend_from_slice(&(self.dates_with_rows.len() as u32).to_le_bytes());
+        out.extend(self.dates_with_rows.iter().flat_map(|date| date.0.to_le_bytes()));
+        out
+    }
+
+    pub fn put_producers(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&(self.producers.len() as u32).to_le_bytes());
         for (name, producer) in &self.producers {
-            put_name(&mut out, name);
+            put_name(out, name);
             out.extend_from_slice(&producer.holder.to_le_bytes());
-            put_marks(&mut out, &producer.marks);
+            put_marks(out, &producer.marks);
         }
-        out
+    }
+
+    /// Takes in what [`Ledger::put_producers`] wrote. Safe to repeat.
+    pub fn inherit(&mut self, reader: &mut Reader) -> Result<(), DecodeError> {
+        for _ in 0..reader.fixed::<u32>()? {
+            let (claim, marks) = (Claim::read(reader)?, read_marks(reader)?);
+            raise_marks(&mut self.hold(claim).marks, marks);
+        }
+        Ok(())
     }
 
     fn read(reader: &mut Reader) -> Result<Ledger, DecodeError> {
@@ -126,10 +145,9 @@ impl Ledger {
             let Origin { sender, sequence } = Origin::read(reader)?;
             ledger.senders.insert(sender, Sender { sequence, heard_at: reader.fixed()? });
         }
-        for _ in 0..reader.fixed::<u32>()? {
-            let Claim { producer, token } = Claim::read(reader)?;
-            ledger.producers.insert(Symbol::new(producer), Producer { holder: token, marks: read_marks(reader)? });
-        }
+        ledger.inherit(reader)?;
+        ledger.dates_with_rows =
+            (0..reader.fixed::<u32>()?).map(|_| reader.fixed().map(Date)).collect::<Result<_, _>>()?;
         Ok(ledger)
     }
 }

@@ -13,13 +13,13 @@ pub use cursor::Cursor;
 use ledger::Ledger;
 pub use retention::last_expired;
 use tickstack_kdb::Date;
-use tickstack_kdb::ipc::DecodeError;
+use tickstack_kdb::ipc::{DecodeError, Reader};
 use tickstack_kdb::log::side::{Label, Record};
 use tickstack_spec::Durability;
 use tickstack_store::{Deletion, Disk, Journal, Recovered, StoreError, SyncJob};
 
-use crate::wire::{End, Event, Item, Receipt, Write};
-use crate::{Filter, Offset, Position, Schema};
+use crate::wire::{End, Event, Item, Receipt, Start, Write};
+use crate::{Filter, Offset, Place, Position, Schema};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TickerplantError {
@@ -29,20 +29,32 @@ pub enum TickerplantError {
     /// Fatal only to the connection.
     #[error("{0}")]
     Decode(#[from] DecodeError),
+    /// The same.
+    #[error("this shard has been removed, and takes no more rows")]
+    Sealed,
 }
 
 pub struct Tickerplant {
     journal: Journal,
     ledger: Ledger,
-    durability: Durability,
+    pub durability: Durability,
+    is_sealed: bool,
+}
+
+/// What a removed shard leaves to the others.
+pub struct Legacy {
+    /// No later date has rows.
+    pub through: Date,
+    /// For [`Tickerplant::inherit`].
+    pub producers: Vec<u8>,
 }
 
 /// One router's connection: the receipts it is owed, each with the place that must be safe first.
 #[derive(Default)]
 pub struct Link {
     owed: VecDeque<(Position, Receipt)>,
-    /// The sequence and date of the last confirmation.
-    told: Option<(u64, Date)>,
+    /// The last confirmation.
+    told: Option<(u64, Place, Date)>,
 }
 
 impl Tickerplant {
@@ -61,7 +73,7 @@ impl Tickerplant {
         journal.add(Record::Run(run));
         journal.sync()?;
 
-        let mut tickerplant = Tickerplant { journal, ledger, durability };
+        let mut tickerplant = Tickerplant { journal, ledger, durability, is_sealed: false };
         tickerplant.advance_to(today)?;
         Ok((tickerplant, recovered))
     }
@@ -78,7 +90,39 @@ impl Tickerplant {
 
     /// Closes the open date if `date` is later. Safe to repeat.
     pub fn advance_to(&mut self, date: Date) -> Result<(), StoreError> {
-        if date > self.journal.written().date { self.journal.roll(date, &self.ledger.checkpoint()) } else { Ok(()) }
+        let end = self.journal.written();
+        if date <= end.date {
+            return Ok(());
+        }
+        self.ledger.dates_with_rows.extend((end.messages > 0).then_some(end.date));
+        self.journal.roll(date, &self.ledger.checkpoint())
+    }
+
+    /// The closed dates that had rows, oldest first, whether or not their logs are still kept.
+    pub fn dates_with_rows(&self) -> &[Date] {
+        &self.ledger.dates_with_rows
+    }
+
+    /// Refuses new rows from now on, so that not even a router with stale settings can strand one here.
+    pub fn seal(&mut self) -> Result<Legacy, StoreError> {
+        self.is_sealed = true;
+        // A power loss must not take rows whose sequence numbers another shard remembers.
+        self.journal.sync()?;
+        let (end, mut producers) = (self.journal.written(), Vec::new());
+        let earlier = self.dates()?.into_iter().rfind(|&date| date < end.date);
+        self.ledger.put_producers(&mut producers);
+        Ok(Legacy { through: earlier.filter(|_| end.messages == 0).unwrap_or(end.date), producers })
+    }
+
+    pub fn unseal(&mut self) {
+        self.is_sealed = false;
+    }
+
+    /// Remembers a removed shard's `.ts.upd` numbers as its own, and returns once they are on disk.
+    pub fn inherit(&mut self, producers: &[u8]) -> Result<(), TickerplantError> {
+        self.ledger.inherit(&mut Reader::new(producers))?;
+        self.journal.add(Record::Inheritance(producers));
+        Ok(self.journal.sync()?)
     }
 
     /// Logs what is new in `write`, without syncing it.
@@ -89,16 +133,16 @@ impl Tickerplant {
         // Even after a bad item: the ledger has counted those before it.
         self.journal.write_unsynced()?;
         let at = self.journal.written();
-        receipts.extend(added?.map(|sequence| Receipt::Confirmed { sequence, date: at.date }));
+        receipts.extend(added?.map(|sequence| Receipt::Confirmed { sequence, stored: Place::of(at), date: at.date }));
         link.owed.extend(receipts.into_iter().map(|receipt| (at, receipt)));
         Ok(())
     }
 
     /// Returns the last item's sequence.
-    fn add(&mut self, write: &mut Write, receipts: &mut Vec<Receipt>) -> Result<Option<u64>, DecodeError> {
+    fn add(&mut self, write: &mut Write, receipts: &mut Vec<Receipt>) -> Result<Option<u64>, TickerplantError> {
         let mut last = None;
         while let Some(item) = write.next_item()? {
-            let (Item::Rows(Label { origin, .. }, _) | Item::Claim(origin, _)) = item;
+            let (Item::Rows(Label { origin, .. }, _) | Item::Claim(origin, _) | Item::Switch(origin, _)) = item;
             last = Some(origin.sequence);
             match item {
                 // The fence comes first: a resend of dropped rows looks like any other repeat, and must not be
@@ -108,11 +152,17 @@ impl Tickerplant {
                         receipts.push(Receipt::Fenced { token: claim.token });
                     }
                     _ if self.ledger.has_seen(origin) => {}
+                    _ if self.is_sealed => return Err(TickerplantError::Sealed),
                     _ => {
                         self.ledger.note_rows(label, message)?;
                         self.journal.add_message(label, message);
                     }
                 },
+                Item::Switch(..) if self.ledger.has_seen(origin) => {}
+                Item::Switch(_, places) => {
+                    self.ledger.note_origin(origin);
+                    self.journal.add(Record::Switch(origin, places));
+                }
                 Item::Claim(_, claim) => {
                     if !self.ledger.has_seen(origin) {
                         self.ledger.note_claim(origin, claim);
@@ -142,13 +192,13 @@ impl Tickerplant {
         let (mut confirmed, date) = (None, self.journal.written().date);
         while let Some((_, receipt)) = link.owed.pop_front_if(|(needs, _)| *needs <= safe) {
             match receipt {
-                Receipt::Confirmed { sequence, .. } => confirmed = Some(sequence),
+                Receipt::Confirmed { sequence, stored, .. } => confirmed = Some((sequence, stored)),
                 other => other.put_frame(out),
             }
         }
-        let sequence = confirmed.or(link.told.map(|(sequence, _)| sequence)).unwrap_or(0);
-        if link.told.replace((sequence, date)) != link.told {
-            Receipt::Confirmed { sequence, date }.put_frame(out);
+        let (sequence, stored) = confirmed.or(link.told.map(|told| (told.0, told.1))).unwrap_or((0, Place::BEGINNING));
+        if link.told.replace((sequence, stored, date)) != link.told {
+            Receipt::Confirmed { sequence, stored, date }.put_frame(out);
         }
     }
 
@@ -171,19 +221,21 @@ impl Tickerplant {
         self.journal.begin_deletion(date)
     }
 
-    /// A cursor for a follower, and the event that opens its stream. With a filter it yields subscribers' frames.
+    /// A cursor that yields a subscriber's frames, and the event that opens its stream.
     pub fn follow(
         &self,
-        from: Option<Offset>,
-        filter: Option<(Filter, Arc<Schema>)>,
+        from: Start,
+        filter: Filter,
+        schema: Arc<Schema>,
     ) -> Result<(Cursor, Event<'static>), StoreError> {
         let (beginning, end) = (self.journal.beginning()?, self.journal.written());
-        let resumed =
-            from.and_then(|from| self.ledger.runs.carry_over(from)).filter(|at| (beginning..=end).contains(at));
-        let at = resumed.unwrap_or(beginning);
-        let start =
-            Event::Start { at, afresh: from.is_some() && resumed.is_none(), end, runs: self.ledger.runs.clone() };
-        Ok((Cursor::new(self.journal.reader(at), filter), start))
+        let found = match from {
+            Start::At(offset) => self.ledger.runs.carry_over(offset).filter(|at| (beginning..=end).contains(at)),
+            Start::Since(date) => Some(self.journal.first_kept_from(Position::start_of(date))?.min(end)),
+        };
+        let at = found.unwrap_or(beginning);
+        let start = Event::Start { at, afresh: found.is_none(), end, runs: self.ledger.runs.clone() };
+        Ok((Cursor::new(self.journal.reader(at), Some((filter, schema))), start))
     }
 
     /// As [`Tickerplant::follow`], for a follower that keeps what it has read: it goes on from as much of the log

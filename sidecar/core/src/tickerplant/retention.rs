@@ -29,7 +29,8 @@ mod tests {
     /// Days 0 and 1, like 2000.01.01 and the day after, are a weekend.
     fn expired(logs: &[i32], served: i32, readable: i32, days: u32) -> Option<i32> {
         let logs: Vec<Date> = logs.iter().copied().map(Date).collect();
-        let history = History { served_through: Some(Date(served)), readable_through: Some(Date(readable)) };
+        let history =
+            History { served_through: Some(Date(served)), readable_through: Some(Date(readable)), first: None };
         last_expired(&logs, history, days, |date| Date(date.0 + if date.0 % 7 == 6 { 3 } else { 1 })).map(|date| date.0)
     }
 
@@ -48,7 +49,7 @@ mod tests {
     fn a_log_stays_while_its_rows_may_be_nowhere_else() {
         assert_eq!(expired(&[2, 3, 4, 5], 4, 2, 0), Some(2));
         assert_eq!(expired(&[2, 3], 9, 9, 0), Some(2));
-        let unreadable = History { served_through: Some(Date(3)), readable_through: None };
+        let unreadable = History { served_through: Some(Date(3)), ..History::default() };
         for history in [History::default(), unreadable] {
             assert_eq!(last_expired(&[Date(2), Date(3), Date(4)], history, 0, |date| Date(date.0 + 1)), None);
         }

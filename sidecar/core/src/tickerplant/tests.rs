@@ -36,7 +36,10 @@ fn after_a_loss_a_follower_starts_again_but_one_that_resumes_goes_on_from_the_cu
     side.set_len(kept.position.side).unwrap();
 
     let mut tickerplant = open(folder.path(), 1);
-    assert_eq!(start(tickerplant.follow(Some(lost), None)), (Position::start_of(Date(1)), true));
+    assert_eq!(
+        start(tickerplant.follow(Start::At(lost), Filter::default(), Arc::new(Schema::new(&[])))),
+        (Position::start_of(Date(1)), true)
+    );
     assert_eq!(start(tickerplant.resume(Some(lost))), (kept.position, true));
     assert_eq!(start(tickerplant.resume(Some(kept))), (kept.position, false));
     assert_eq!(start(tickerplant.resume(None)), (Position::start_of(Date(1)), false));
@@ -58,6 +61,9 @@ fn a_place_in_a_deleted_log_starts_afresh_at_the_oldest_that_is_left() {
     let from = Some(log_a_message(&mut tickerplant));
     [2, 3].into_iter().for_each(|date| tickerplant.advance_to(Date(date)).unwrap());
     tickerplant.begin_deletion(Date(1)).run().unwrap();
-    assert_eq!(start(tickerplant.follow(from, None)), (Position::start_of(Date(2)), true));
+    assert_eq!(
+        start(tickerplant.follow(Start::At(from.unwrap()), Filter::default(), Arc::new(Schema::new(&[])))),
+        (Position::start_of(Date(2)), true)
+    );
     assert_eq!(start(tickerplant.resume(from)), (Position::start_of(Date(2)), true));
 }

@@ -49,6 +49,8 @@ pub struct Wdb {
     at: Option<Offset>,
     /// On such a volume, the partitions that a user has restored.
     found: BTreeSet<Date>,
+    /// And those that it should have.
+    expected: Vec<Date>,
     /// The rows between the watermark and `at`.
     waiting: DayRows,
     flushed_messages: u64,
@@ -59,8 +61,16 @@ pub struct Wdb {
 impl Wdb {
     pub fn open(writer: Arc<Writer>, now: i64) -> Result<Wdb, StoreError> {
         let (waiting, trigger) = (DayRows::new(Date::default()), Trigger::default());
-        let mut wdb =
-            Wdb { writer, at: None, found: BTreeSet::new(), waiting, flushed_messages: 0, trigger, flushes: 0 };
+        let mut wdb = Wdb {
+            writer,
+            at: None,
+            found: BTreeSet::new(),
+            expected: Vec::new(),
+            waiting,
+            flushed_messages: 0,
+            trigger,
+            flushes: 0,
+        };
         let has_segments = wdb.writer.has_segments()?;
         wdb.begin(now, |catalogue| if has_segments { catalogue } else { catalogue.map(without_segments) })?;
         if wdb.at.is_none() {
@@ -76,6 +86,14 @@ impl Wdb {
             (self.waiting, self.trigger) = (DayRows::new(position.date), Trigger::new(segments));
         }
         Ok(())
+    }
+
+    /// For a volume with no catalogue: the tickerplant's closed dates that had rows. One that is neither there nor
+    /// written again from its log then counts as missing, and fails the queries that need it.
+    pub fn expect(&mut self, dates: &[Date], retention_days: Option<u32>) {
+        let is_kept =
+            |date: &Date| retention_days.zip(dates.last()).is_none_or(|(days, last)| last.0.abs_diff(date.0) < days);
+        self.expected = dates.iter().copied().filter(is_kept).collect();
     }
 
     /// Where its stream should start; `None` for the first log.
@@ -102,7 +120,8 @@ impl Wdb {
     pub fn apply(&mut self, event: &Event, rules: Rules, now: i64) -> Result<(), WdbError> {
         match (event, self.at) {
             (Event::Start { at, runs, .. }, None) => {
-                let found = std::mem::take(&mut self.found);
+                let mut found = std::mem::take(&mut self.found);
+                found.extend(self.expected.iter().filter(|&&date| date < at.date));
                 self.begin(now, |_| Some(Catalogue::new(runs.current(), *at, found)))?;
             }
             (Event::Start { at, afresh: true, runs, .. }, Some(own)) => {

@@ -9,11 +9,15 @@ use tickstack_kdb::file::Compression;
 use tickstack_store::StoreError;
 use tickstack_store::archive::{Catalogue, Day, Layout, Stage, Writer};
 
+use crate::wire::History;
+
 /// What the manifest says now.
 pub struct Policy<'a> {
     pub layouts: &'a [Layout],
     pub compression: Compression,
     pub retention_days: Option<u32>,
+    /// For a retired shard, which has no rolls of its own: the oldest date that it should keep.
+    pub keeps_from: Option<Date>,
     /// The longest that a query may run.
     pub grace: Duration,
 }
@@ -25,6 +29,7 @@ pub enum Step {
     /// Needs an hdb to have checked the partition.
     Confirm(Date),
     Release(Day),
+    Expire(Date),
     Backfill(Layout),
 }
 
@@ -35,6 +40,7 @@ impl fmt::Display for Step {
             Step::Install(date) => write!(f, "end of day {date}: moving the partition into place"),
             Step::Confirm(date) => write!(f, "end of day {date}: waiting for the hdb to read the partition"),
             Step::Release(day) => write!(f, "end of day {}: deleting the segments", day.date),
+            Step::Expire(date) => write!(f, "dropping {date} from the history"),
             Step::Backfill(layout) => write!(f, "adding the columns of {} to older partitions", layout.name),
         }
     }
@@ -64,6 +70,8 @@ impl Roller {
             Stage::Merged => Some(Step::Confirm(day.date)),
             Stage::Open | Stage::Confirmed => None,
         }));
+        let has_expired = |&date: &Date| Some(date) < policy.keeps_from && confirmed.is_empty();
+        steps.extend(catalogue.partitions.first().copied().filter(has_expired).map(Step::Expire));
         // A partition that is on its way may lack the new columns too.
         if others.iter().all(|day| day.stage <= Stage::Closed) {
             let is_wider =
@@ -103,10 +111,20 @@ impl Step {
                 writer.commit(|catalogue| confirm(catalogue, *date, policy.retention_days))?;
             }
             Step::Release(day) => writer.release(day)?,
+            // Its files go as a roll's do, after the grace.
+            Step::Expire(date) => writer.commit(|catalogue| {
+                catalogue.partitions.remove(date);
+                catalogue.days.insert(0, Day { stage: Stage::Confirmed, expires: Some(*date), ..Day::open(*date) });
+            })?,
             Step::Backfill(layout) => writer.backfill(layout, policy.compression)?,
         }
         Ok(())
     }
+}
+
+/// A retired shard drops an expired date once shard 0 has, so the same guard against a jump of the clock holds.
+pub fn keeps_from(shard_0: History, retention_days: u32) -> Option<Date> {
+    Some(shard_0.first?.min(Date(shard_0.served_through?.0 + 1 - retention_days as i32)))
 }
 
 /// At most one date expires at each roll, so that a jump of the clock cannot empty the history.
@@ -128,6 +146,17 @@ mod tests {
         let mut catalogue = Catalogue::new(1, Position::start_of(Date(0)), [].into());
         dates.iter().for_each(|&date| confirm(&mut catalogue, Date(date), retention_days));
         catalogue.partitions.iter().map(|date| date.0).collect()
+    }
+
+    #[test]
+    fn a_retired_shard_keeps_whatever_retention_or_shard_0_does() {
+        let kept = |first, last| {
+            keeps_from(
+                History { first: Some(Date(first)), served_through: Some(Date(last)), readable_through: None },
+                2,
+            )
+        };
+        assert_eq!([kept(3, 4), kept(2, 9000), kept(4, 4)], [3, 2, 3].map(|day| Some(Date(day))));
     }
 
     #[test]

@@ -33,28 +33,53 @@ impl From<io::Error> for ClientError {
     }
 }
 
+/// A socket, or a layer such as TLS over one.
+pub trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
 pub struct Client {
-    socket: BufReader<TcpStream>,
+    socket: TcpStream,
+    stream: BufReader<Box<dyn Stream>>,
     /// Async messages that arrived ahead of a response.
     early: VecDeque<Value>,
 }
 
 impl Client {
     pub fn connect(address: impl ToSocketAddrs, user: &str, password: &str) -> Result<Client, ClientError> {
-        let mut socket = TcpStream::connect(address)?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(LOGIN_TIMEOUT))?;
-        socket.write_all(&login::request(user, password))?;
-        if socket.read(&mut [0])? == 0 {
-            return Err(ClientError::Refused);
-        }
-        socket.set_read_timeout(None)?;
-        Ok(Client { socket: BufReader::with_capacity(1 << 16, socket), early: VecDeque::new() })
+        Client::connect_through(address, user, password, |socket| Ok(Box::new(socket)))
     }
 
-    /// For timeouts, and for writing frames that are already encoded.
+    /// Talks through whatever `layer` puts over the socket.
+    pub fn connect_through(
+        address: impl ToSocketAddrs,
+        user: &str,
+        password: &str,
+        layer: impl FnOnce(TcpStream) -> io::Result<Box<dyn Stream>>,
+    ) -> Result<Client, ClientError> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(LOGIN_TIMEOUT))?;
+        let stream = BufReader::with_capacity(1 << 16, layer(socket.try_clone()?).map_err(ClientError::Io)?);
+        let mut client = Client { socket, stream, early: VecDeque::new() };
+        client.send_frames(&login::request(user, password))?;
+        match client.stream.read_exact(&mut [0]).map_err(ClientError::from) {
+            Err(ClientError::Closed) => return Err(ClientError::Refused),
+            accepted => accepted?,
+        }
+        client.socket.set_read_timeout(None)?;
+        Ok(client)
+    }
+
+    /// For timeouts.
     pub fn socket(&self) -> &TcpStream {
-        self.socket.get_ref()
+        &self.socket
+    }
+
+    /// Sends frames that are already encoded.
+    pub fn send_frames(&mut self, frames: &[u8]) -> Result<(), ClientError> {
+        self.stream.get_mut().write_all(frames)?;
+        Ok(self.stream.get_mut().flush()?)
     }
 
     pub fn send(&mut self, message: &Value) -> Result<(), ClientError> {
@@ -93,15 +118,15 @@ impl Client {
     fn write(&mut self, put: impl FnOnce(&mut Vec<u8>) -> Result<(), FrameError>) -> Result<(), ClientError> {
         let mut frame = Vec::new();
         put(&mut frame)?;
-        Ok(self.socket.get_mut().write_all(&frame)?)
+        self.send_frames(&frame)
     }
 
     fn read(&mut self) -> Result<(MessageKind, Value), ClientError> {
         let mut header = [0; HEADER_BYTES];
-        self.socket.read_exact(&mut header)?;
+        self.stream.read_exact(&mut header)?;
         let header = Header::parse(header)?;
         let (mut sent, len) = (Vec::new(), header.len - HEADER_BYTES);
-        if (&mut self.socket).take(len as u64).read_to_end(&mut sent)? < len {
+        if (&mut self.stream).take(len as u64).read_to_end(&mut sent)? < len {
             return Err(ClientError::Closed);
         }
         match decode(&header.body(&sent, MAX_FRAME_BYTES)?) {

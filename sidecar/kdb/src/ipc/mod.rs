@@ -9,7 +9,7 @@ mod frame;
 pub mod login;
 mod reader;
 
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, Stream};
 pub use compress::{compress, decompress};
 pub use decode::decode;
 pub use encode::{encode, encode_into, put_list_header, put_name, put_symbol, put_table_header};

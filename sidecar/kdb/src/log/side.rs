@@ -141,6 +141,10 @@ pub enum Record<'a> {
     Run(u64),
     /// Opens each file with what the tickerplant must remember of earlier dates.
     Checkpoint(&'a [u8]),
+    /// A router changed its shard map. What it sent later comes after these places in the other shards' logs.
+    Switch(Origin, &'a [u8]),
+    /// The producers of a shard that was removed.
+    Inheritance(&'a [u8]),
 }
 
 impl Origin {
@@ -210,6 +214,15 @@ impl<'a> Record<'a> {
                 out.push(4);
                 out.extend_from_slice(state);
             }
+            Record::Switch(origin, places) => {
+                out.push(5);
+                origin.put(out);
+                out.extend_from_slice(places);
+            }
+            Record::Inheritance(producers) => {
+                out.push(6);
+                out.extend_from_slice(producers);
+            }
         }
         let (prefix, body) = out[start..].split_at_mut(RECORD_PREFIX_BYTES);
         prefix.copy_from_slice(bytemuck::bytes_of(&[body.len() as u32, checksum(body)]));
@@ -248,6 +261,8 @@ impl<'a> Record<'a> {
             2 => Record::Claim(Origin::read(&mut body)?, Claim::read(&mut body)?),
             3 => Record::Run(body.fixed()?),
             4 => Record::Checkpoint(body.rest()),
+            5 => Record::Switch(Origin::read(&mut body)?, body.rest()),
+            6 => Record::Inheritance(body.rest()),
             _ => return Err(DecodeError::Malformed("record: its kind is unknown")),
         })
     }

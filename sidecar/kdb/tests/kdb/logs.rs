@@ -47,6 +47,8 @@ fn side_records_have_the_documented_bytes() {
         (Record::Claim(origin, claim), "02 0100000000000000 0200000000000000 7000 0300000000000000"),
         (Record::Run(7), "03 0700000000000000"),
         (Record::Checkpoint(b"ab"), "04 6162"),
+        (Record::Switch(origin, b"ab"), "05 0100000000000000 0200000000000000 6162"),
+        (Record::Inheritance(b"ab"), "06 6162"),
     ];
     for (record, body) in cases {
         let (body, mut bytes) = (hex::decode(body.replace(' ', "")).unwrap(), Vec::new());

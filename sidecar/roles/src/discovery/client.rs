@@ -5,16 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::stream;
+use hyper_util::rt::TokioIo;
 use tickstack_proto::discovery_client::DiscoveryClient;
 use tickstack_proto::{ListRequest, LogPosition, ProcessStatus, Values};
-use tickstack_server::{Backoff, Node};
-use tickstack_spec::Role;
+use tickstack_server::{Backoff, Node, dial};
+use tickstack_spec::{Role, Slot};
 use tokio::sync::mpsc;
-use tonic::Request;
-use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
-
-use super::TOKEN_KEY;
 
 const CALL_TIME: Duration = Duration::from_secs(3);
 
@@ -32,7 +29,7 @@ pub async fn stay_registered(node: Arc<Node>) {
 async fn register(node: &Node, backoff: &mut Backoff) -> Result<()> {
     let (statuses, mut queued) = mpsc::channel(1);
     statuses.send(status(node)).await?;
-    let request = with_token(node, stream::poll_fn(move |context| queued.poll_recv(context)));
+    let request = stream::poll_fn(move |context| queued.poll_recv(context));
     let mut polls = connect(node).await?.register(request).await?.into_inner();
     while polls.message().await?.is_some() {
         *backoff = Backoff::default();
@@ -41,28 +38,25 @@ async fn register(node: &Node, backoff: &mut Backoff) -> Result<()> {
     Ok(())
 }
 
+/// `None` also when discovery is down.
+pub async fn trouble_of(node: &Node, slot: Slot) -> Option<String> {
+    list(node).await.ok()?.into_iter().find(|status| status.name == slot.name())?.trouble
+}
+
 pub(super) async fn list(node: &Node) -> Result<Vec<ProcessStatus>> {
-    let call = async { Ok(connect(node).await?.list(with_token(node, ListRequest {})).await?.into_inner().processes) };
+    let call = async { Ok(connect(node).await?.list(ListRequest {}).await?.into_inner().processes) };
     tokio::time::timeout(CALL_TIME, call).await.context("it did not answer in time")?
 }
 
 async fn connect(node: &Node) -> Result<DiscoveryClient<Channel>> {
     let settings = node.settings();
     let process = settings.processes(Role::Discovery, None).next().context("the settings list no discovery")?;
-    let address = match process.host.parse::<std::net::Ipv6Addr>() {
-        Ok(host) => format!("http://[{host}]:{}", process.port),
-        Err(_) => format!("http://{}:{}", process.host, process.port),
-    };
+    // One connection for one channel: after a failure the caller dials again, by the settings as they then are.
+    let mut connection = Some(TokioIo::new(dial(node, process).await?.io));
+    let connector = tower::service_fn(move |_| std::future::ready(connection.take().context("the connection broke")));
     // The pings find out that discovery's machine has gone, which a silent stream never would.
-    let endpoint = Endpoint::from_shared(address)?.connect_timeout(CALL_TIME).http2_keep_alive_interval(5 * CALL_TIME);
-    Ok(DiscoveryClient::new(endpoint.connect().await?))
-}
-
-fn with_token<T>(node: &Node, message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    let token = MetadataValue::from_bytes(node.settings().secrets.internal_token.as_bytes());
-    request.metadata_mut().insert_bin(TOKEN_KEY, token);
-    request
+    let endpoint = Endpoint::from_static("http://discovery").http2_keep_alive_interval(5 * CALL_TIME);
+    Ok(DiscoveryClient::new(endpoint.connect_with_connector(connector).await?))
 }
 
 fn status(node: &Node) -> ProcessStatus {

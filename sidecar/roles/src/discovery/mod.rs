@@ -4,8 +4,6 @@ mod client;
 mod registry;
 mod table;
 
-pub use client::stay_registered;
+pub use client::{stay_registered, trouble_of};
 pub use registry::serve;
 pub use table::processes_table;
-
-const TOKEN_KEY: &str = "authorization-bin";

@@ -6,35 +6,29 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
 use tickstack_proto::discovery_server::{Discovery, DiscoveryServer};
 use tickstack_proto::{ListRequest, ListResponse, Poll, ProcessStatus};
-use tickstack_server::{Node, is_internal_token, listen};
+use tickstack_server::{Node, accept_roles};
 use tokio::sync::{mpsc, watch};
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::TOKEN_KEY;
 use crate::lock;
 
 const POLL_TIME: Duration = Duration::from_secs(1);
 
 pub async fn serve(node: &Arc<Node>) -> anyhow::Result<()> {
-    let incoming = TcpIncoming::from(listen(node, node.settings().process.port)?).with_nodelay(Some(true));
-    let for_logins = node.clone();
-    let admit = move |request: Request<()>| {
-        let token = request.metadata().get_bin(TOKEN_KEY).and_then(|token| token.to_bytes().ok());
-        match token.filter(|token| is_internal_token(&for_logins.settings().secrets, token)) {
-            Some(_) => Ok(request),
-            None => Err(Status::unauthenticated("this call needs the stack's token")),
-        }
-    };
-    let service = DiscoveryServer::with_interceptor(Registry::default(), admit);
+    let service = TowerToHyperService::new(DiscoveryServer::new(Registry::default()));
     node.set_waiting_for(None);
-    tokio::select! {
-        served = Server::builder().serve_with_incoming(service, incoming) => Ok(served?),
-        () = node.stopping() => Ok(()),
-    }
+    accept_roles(node, move |transport| {
+        let served =
+            http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(transport.io), service.clone());
+        // A process that stops breaks its connection, and that is no fault.
+        async { served.await.or(Ok(())) }
+    })
+    .await
 }
 
 /// By name. A process that registers again takes its own place.

@@ -4,7 +4,7 @@ use tickstack_kdb::{Atom, Table, Value};
 use tickstack_proto::ProcessStatus;
 use tickstack_q::Error;
 use tickstack_server::Node;
-use tickstack_spec::{Process, Role};
+use tickstack_spec::{Process, Role, StackConfig};
 
 use super::client::list;
 
@@ -41,6 +41,7 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
         ("name", column(&|row| Value::symbol(&row.process.name))),
         ("role", column(&|row| Value::symbol(row.process.role.as_str()))),
         ("shard", column(&|row| Atom::Int(row.process.shard.map_or(i32::MIN, |shard| shard as i32)).into())),
+        ("stage", column(&|row| Value::symbol(row.process.shard.map_or("", |shard| stage(&settings.config, shard))))),
         ("host", column(&|row| Value::symbol(&row.process.host))),
         ("port", column(&|row| Atom::Int(row.process.port.into()).into())),
         ("health", column(&|row| Value::symbol(health(row).0))),
@@ -53,6 +54,15 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
         ("attributes", column(&attributes)),
     ];
     Ok(Table::from_columns(columns)?.into())
+}
+
+fn stage(config: &StackConfig, shard: u32) -> &'static str {
+    match shard {
+        _ if shard < config.shard_map.shards => "active",
+        _ if config.retired().any(|(retired, _)| retired == shard) => "retired",
+        _ if config.removed.contains_key(&shard) => "draining",
+        _ => "changing",
+    }
 }
 
 /// The health of a process that answers, and its detail.

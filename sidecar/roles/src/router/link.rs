@@ -22,6 +22,7 @@ pub async fn keep(shared: Arc<Shared>, shard: usize) {
             backoff = Backoff::default();
         }
         shared.troubles.send_modify(|troubles| troubles[shard] = Some(error.to_string()));
+        shared.receipts.send_replace(());
         backoff.wait().await;
     }
 }

@@ -11,13 +11,15 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 use prometheus::{IntCounter, IntCounterVec, Opts};
-use tickstack_core::router::{Now, Router};
-use tickstack_core::{Filter, Offset};
+use tickstack_core::Filter;
+use tickstack_core::router::{MAX_UNCONFIRMED_BYTES, Now, Router};
+use tickstack_core::wire::Start;
 use tickstack_server::{Node, Progress, Settings, accept};
 use tickstack_spec::{MAX_SHARDS, Role};
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::follow::Stream;
 use crate::lock;
@@ -46,10 +48,10 @@ struct Shared {
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let (desk, settings) = (Desk::new(node), node.settings());
-    let (shards, placement) = (settings.config.shards as usize, settings.config.shard_map.placement());
+    let (shards, map) = (settings.config.shards as usize, settings.config.shard_map.clone());
     let counter = |name, help, label| node.register(IntCounterVec::new(Opts::new(name, help), &[label]));
     let shared = Arc::new(Shared {
-        core: Mutex::new(Router::new(desk.schema(), shards, placement, getrandom::u64()?, settings.process.replica)),
+        core: Mutex::new(Router::new(desk.schema(), shards, map, getrandom::u64()?, settings.process.replica)),
         desk,
         calls: ShardCalls::new(node),
         output: (0..MAX_SHARDS).map(|_| Notify::new()).collect(),
@@ -59,6 +61,7 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
         repeated_rows: node.register(IntCounter::new("repeated_rows_total", "Rows of .ts.upd dropped as repeats"))?,
         rejected_batches: counter("rejected_batches_total", "Batches refused", "reason")?,
     });
+    node.change_standing(|standing| standing.map_epoch = Some(settings.config.shard_map.epoch));
     tokio::spawn(follow_settings(shared.clone()));
     tokio::spawn(become_ready(shared.clone()));
 
@@ -74,22 +77,21 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
 /// Keeps a link to every shard, and the schema and placement current.
 async fn follow_settings(shared: Arc<Shared>) {
     let mut settings = shared.desk.node.watch_settings();
-    let mut applied = None;
+    let mut links: Vec<JoinHandle<()>> = Vec::new();
     loop {
         let Settings { config, schema, .. } = &*settings.borrow_and_update().clone();
         shared.with_core(|core| core.set_schema(schema.clone()));
         // So that a table shows in the metrics before its first row.
         schema.tables().iter().for_each(|table| _ = shared.accepted_rows.with_label_values(&[table.name.to_string()]));
-        let layout = Some((config.shards, config.shard_map.clone()));
-        if std::mem::replace(&mut applied, layout) != applied {
-            shared.with_core(|core| core.reshard(config.shards as usize, config.shard_map.placement()));
-        }
-        shared.troubles.send_modify(|troubles| {
-            for shard in troubles.len()..config.shards as usize {
-                troubles.push(Some("not yet dialled".into()));
-                tokio::spawn(link::keep(shared.clone(), shard));
-            }
+        let shards = shared.with_core(|core| {
+            core.reshard(config.shards as usize, &config.shard_map);
+            core.shards()
         });
+        links.drain(shards.min(links.len())..).for_each(|link| link.abort());
+        links.extend((links.len()..shards).map(|shard| tokio::spawn(link::keep(shared.clone(), shard))));
+        shared.troubles.send_modify(|troubles| troubles.resize(shards, Some("not yet dialled".into())));
+        // What waited only for a shard that has retired can go on.
+        shared.receipts.send_replace(());
         _ = settings.changed().await;
     }
 }
@@ -111,7 +113,7 @@ async fn become_ready(shared: Arc<Shared>) {
 
 impl Shared {
     fn now(&self) -> Now {
-        let clock = &self.desk.node.clock;
+        let clock = self.desk.node.clock();
         let instant = clock.now();
         Now { clock: instant, stamp: clock.stamp(instant), date: clock.trading_date(instant).0 }
     }
@@ -119,7 +121,11 @@ impl Shared {
     /// Changes the router's state, and wakes the links that this gave work to.
     fn with_core<T>(&self, change: impl FnOnce(&mut Router) -> T) -> T {
         let mut core = lock(&self.core);
-        let result = change(&mut core);
+        let (epoch, result) = (core.epoch(), change(&mut core));
+        if core.epoch() != epoch {
+            info!("switched to shard map {}", core.epoch());
+            self.desk.node.change_standing(|standing| standing.map_epoch = Some(core.epoch()));
+        }
         core.shards_with_output().for_each(|shard| self.output[shard].notify_one());
         self.note_repeats(core.take_repeated());
         let mut accepted = 0;
@@ -142,6 +148,15 @@ impl Shared {
                 before + rows
             );
         }
+    }
+
+    /// Returns when feeds may be read. They pause for one sync at a change of shard map, unless a shard is down.
+    async fn room_for_rows(&self) {
+        let must_wait = |core: &Router| {
+            core.unconfirmed_bytes() >= MAX_UNCONFIRMED_BYTES
+                || core.is_switching() && self.troubles.borrow().iter().all(Option::is_none)
+        };
+        self.until(|core| if must_wait(core) { Poll::Pending } else { Poll::Ready(()) }).await;
     }
 
     /// Polls now, and again after each receipt.
@@ -173,7 +188,7 @@ impl Source for Shared {
         self.desk.node.settings().config.shards as usize
     }
 
-    fn stream(&self, shard: usize, from: Option<Offset>, filter: Filter) -> Stream {
-        Stream::follow(self.desk.node.clone(), shard as u32, from, Some(filter))
+    fn stream(&self, shard: usize, from: Start, filter: Filter) -> Stream {
+        Stream::follow(self.desk.node.clone(), shard as u32, from, filter)
     }
 }

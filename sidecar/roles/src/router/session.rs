@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use tickstack_core::router::{Feed, MAX_UNCONFIRMED_BYTES, Publication, Refusal};
+use tickstack_core::router::{Feed, Publication, Refusal};
 use tickstack_kdb::ipc::{MessageKind, Reader, Shape, put_error, put_message};
 use tickstack_kdb::{Date, Kind, Value};
 use tickstack_q::Session;
@@ -54,8 +54,7 @@ pub async fn serve(shared: Arc<Shared>, client: Client) -> Result<()> {
 impl Connection {
     /// Serves what one socket read brought. Sync calls among it share one wait for the disk.
     async fn serve_frames(&mut self) -> Result<()> {
-        let has_room = |bytes| if bytes < MAX_UNCONFIRMED_BYTES { Poll::Ready(()) } else { Poll::Pending };
-        self.shared.until(|core| has_room(core.unconfirmed_bytes())).await;
+        self.shared.room_for_rows().await;
         while let Some((kind, body)) = self.publish_frames() {
             self.answer_owed().await?;
             self.serve_slowly(kind, body).await?;
@@ -204,7 +203,7 @@ impl Connection {
         }
         let begun = self.shared.with_core(|core| {
             open.iter().for_each(|&open| core.advance_to(open));
-            core.close_date(date, self.shared.desk.date_after(date))
+            core.close_date(date, self.shared.desk.node.clock().date_after(date))
         });
         if let Err(refusal) = begun {
             return Ok(Err(refusal.to_string()));

@@ -9,7 +9,7 @@ use tickstack_kdb::ipc::encode;
 use tickstack_kdb::{Atom, Date, Kind, Symbol, Table, Value};
 use tickstack_q::{Error, Host};
 use tickstack_server::{Client, Node, User};
-use tickstack_spec::{Calendar, Permission, Role};
+use tickstack_spec::{Permission, Role};
 use tokio::runtime::Handle;
 
 use crate::evaluate::clock_and_user;
@@ -20,24 +20,30 @@ const VARIABLES: [&str; 6] = ["t", "w", "d", "i", "j", "L"];
 /// What a role's clients share.
 pub struct Desk {
     pub node: Arc<Node>,
-    calendar: Calendar,
     /// By handle.
     pub(super) filters: Mutex<BTreeMap<i32, Filter>>,
+    /// The date that each subscriber has reached.
+    dates: Mutex<BTreeMap<i32, Date>>,
 }
 
 impl Desk {
     pub fn new(node: &Arc<Node>) -> Arc<Desk> {
-        let calendar = node.settings().config.end_of_day.calendar().expect("the node's clock was made from it");
-        Arc::new(Desk { node: node.clone(), calendar, filters: Mutex::default() })
+        Arc::new(Desk { node: node.clone(), filters: Mutex::default(), dates: Mutex::default() })
     }
 
     pub fn schema(&self) -> Arc<Schema> {
         self.node.settings().schema.clone()
     }
 
-    /// The trading date that follows `date`.
-    pub fn date_after(&self, date: Date) -> Date {
-        date.to_civil().map_or(date, |date| self.calendar.date_after(date).into())
+    /// `None` once the subscriber has gone.
+    pub(super) fn note_date(&self, handle: i32, date: Option<Date>) {
+        let mut dates = lock(&self.dates);
+        match date {
+            Some(date) => dates.insert(handle, date),
+            None => dates.remove(&handle),
+        };
+        self.node
+            .change_standing(|standing| standing.subscribers_date = dates.values().min().and_then(|it| it.to_civil()));
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::{Context, Result, bail};
-use tickstack_core::wire::Event;
+use tickstack_core::wire::{Event, Start};
 use tickstack_core::{Filter, Merge, Offset};
 use tickstack_kdb::ipc::{MessageKind, put_message};
-use tickstack_kdb::{Atom, Value};
+use tickstack_kdb::{Atom, Date, Value};
 use tickstack_server::limits::MAX_UNSENT_BYTES;
 use tickstack_server::{Client, Outbox};
 
@@ -18,9 +18,9 @@ use crate::lock;
 
 /// Where subscribers' rows come from.
 pub trait Source: Send + Sync {
-    /// How many streams a subscriber needs now. It never falls.
+    /// How many streams a subscriber needs now.
     fn shards(&self) -> usize;
-    fn stream(&self, shard: usize, from: Option<Offset>, filter: Filter) -> Stream;
+    fn stream(&self, shard: usize, from: Start, filter: Filter) -> Stream;
 }
 
 pub struct Subscription {
@@ -33,6 +33,12 @@ pub struct Subscription {
     streams: Vec<Stream>,
     /// The stream to try first, which goes round so that none is starved.
     turn: usize,
+}
+
+enum Next {
+    Step(usize, Option<Step>),
+    /// The number of shards has changed.
+    Shards(usize),
 }
 
 impl Subscription {
@@ -48,7 +54,7 @@ impl Subscription {
                 biased;
                 flushed = client.outbox.flush(), if unsent > 0 => flushed?,
                 open = client.inbox.fill(), if unsent < MAX_UNSENT_BYTES => return Ok(open?),
-                (shard, step) = self.next(), if unsent == 0 => self.deliver(shard, step, &mut client.outbox)?,
+                next = self.next(), if unsent == 0 => self.deliver(next, &mut client.outbox)?,
             }
         }
     }
@@ -58,9 +64,9 @@ impl Subscription {
         use futures::FutureExt;
         while self.merge.is_some()
             && outbox.unsent() < MAX_UNSENT_BYTES / 2
-            && let Some((shard, step)) = self.next().now_or_never()
+            && let Some(next) = self.next().now_or_never()
         {
-            self.deliver(shard, step, outbox)?;
+            self.deliver(next, outbox)?;
         }
         Ok(())
     }
@@ -69,27 +75,33 @@ impl Subscription {
     pub async fn catch_up(&mut self, ends: &[Offset], outbox: &mut Outbox) -> Result<Offset> {
         while self.merge.as_ref().is_some_and(|merge| !merge.has_reached(ends)) {
             outbox.flush().await?;
-            let (shard, step) = self.next().await;
-            self.deliver(shard, step, outbox)?;
+            let next = self.next().await;
+            self.deliver(next, outbox)?;
         }
-        Ok(self.merge.as_ref().and_then(|merge| merge.offsets()[0]).unwrap_or(ends[0]))
+        Ok(match self.merge.as_ref().map(|merge| merge.start(0)) {
+            Some(Start::At(offset)) => offset,
+            _ => ends[0],
+        })
     }
 
     /// Adds tables or replaces their symbols, from `ends` on or from where an earlier subscription has been delivered.
     pub fn extend(&mut self, added: Filter, ends: &[Offset]) {
         self.filter.0.extend(added.0);
-        self.merge.get_or_insert_with(|| Merge::new(ends));
+        let merge = self.merge.get_or_insert_with(|| Merge::new(ends));
+        self.desk.note_date(self.handle, Some(merge.date()));
         self.streams.clear();
         lock(&self.desk.filters).insert(self.handle, self.filter.clone());
     }
 
-    async fn next(&mut self) -> (usize, Option<Step>) {
+    async fn next(&mut self) -> Next {
         let Some(merge) = &mut self.merge else { return std::future::pending().await };
         let mut settings = self.desk.node.watch_settings();
         loop {
-            (merge.offsets().len()..self.source.shards()).for_each(|_| merge.add_shard());
-            for (shard, &from) in merge.offsets().iter().enumerate().skip(self.streams.len()) {
-                self.streams.push(self.source.stream(shard, from, self.filter.clone()));
+            if merge.shards() != self.source.shards() {
+                return Next::Shards(self.source.shards());
+            }
+            for shard in self.streams.len()..merge.shards() {
+                self.streams.push(self.source.stream(shard, merge.start(shard), self.filter.clone()));
             }
             let any = poll_fn(|context| {
                 for _ in 0..self.streams.len() {
@@ -97,33 +109,43 @@ impl Subscription {
                     if merge.may_read(self.turn)
                         && let Poll::Ready(step) = self.streams[self.turn].steps.poll_recv(context)
                     {
-                        return Poll::Ready((self.turn, step));
+                        return Poll::Ready(Next::Step(self.turn, step));
                     }
                 }
                 Poll::Pending
             });
             tokio::select! {
-                next = any => return next,
+                biased;
                 _ = settings.changed() => {}
+                next = any => return next,
             }
         }
     }
 
-    fn deliver(&mut self, shard: usize, step: Option<Step>, outbox: &mut Outbox) -> Result<()> {
-        let (Ok(body), Some(merge)) = (step.context("the subscription's log cannot be read")?, &mut self.merge) else {
-            return Ok(());
-        };
-        let event = Event::read(&body)?;
-        match event {
-            Event::Start { afresh: true, .. } => {
-                bail!("the subscriber's place in a log is gone, through a power loss or retention")
+    fn deliver(&mut self, next: Next, outbox: &mut Outbox) -> Result<()> {
+        let Some(merge) = &mut self.merge else { return Ok(()) };
+        let ended = match next {
+            Next::Shards(shards) => {
+                self.streams.truncate(shards);
+                merge.set_shards(shards)
             }
-            Event::Pushes { frames, .. } => outbox.put_plain(frames),
-            _ => {}
-        }
-        if let Some(ended) = merge.advance(shard, event.advance(merge.offsets()[shard])) {
-            let end = Value::list([Value::symbol(".u.end"), Atom::Date(ended.0).into()]);
+            Next::Step(shard, step) => {
+                let Ok(body) = step.context("the subscription's log cannot be read")? else { return Ok(()) };
+                let event = Event::read(&body)?;
+                match event {
+                    Event::Start { afresh: true, .. } => {
+                        bail!("the subscriber's place in a log is gone, through a power loss or retention")
+                    }
+                    Event::Pushes { frames, .. } => outbox.put_plain(frames),
+                    _ => {}
+                }
+                merge.advance(shard, &event)
+            }
+        };
+        if let Some(Date(ended)) = ended {
+            let end = Value::list([Value::symbol(".u.end"), Atom::Date(ended).into()]);
             put_message(outbox.buffer(), MessageKind::Async, &end)?;
+            self.desk.note_date(self.handle, Some(merge.date()));
         }
         Ok(())
     }
@@ -132,5 +154,6 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         lock(&self.desk.filters).remove(&self.handle);
+        self.desk.note_date(self.handle, None);
     }
 }

@@ -2,6 +2,7 @@
 
 mod peer;
 mod retention;
+mod settings;
 mod subscriber;
 
 use std::fmt::Display;
@@ -58,6 +59,9 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
         }
     };
     tokio::select! {
+        // First, so that a removed shard is sealed before it takes a connection.
+        biased;
+        () = settings::follow(&shared) => {}
         accepted = accept(node, serve_client) => accepted?,
         synced = keep_syncing(&shared) => synced?,
         deleted = retention::keep_deleting(&shared) => deleted?,
@@ -71,8 +75,10 @@ async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
     let context = || format!("the log folder {}", folder.display());
     let directory = volume::lock(node, folder, "logs", false).await?;
     node.set_waiting_for(Some("its log to be checked".into()));
-    let (folder, now, durability) = (directory.path().to_owned(), node.clock.now(), node.settings().config.durability);
-    let (today, _) = node.clock.trading_date(now);
+    let (folder, now, durability) =
+        (directory.path().to_owned(), node.clock().now(), node.settings().config.durability);
+    let today = node.clock().trading_date(now).0;
+    let today = node.settings().config.opens_on.map_or(today, |stacks| today.max(stacks.into()));
     let opened = spawn_blocking(move || Tickerplant::open(Arc::new(directory), durability, today, now.max(0) as u64));
     let (core, recovered) = opened.await?.with_context(context)?;
 
@@ -81,6 +87,7 @@ async fn open(node: &Arc<Node>, folder: &Path) -> Result<Shared> {
     }
     let end = core.end();
     info!("opened the log of {} at message {}", end.offset.position.date, end.offset.position.messages);
+    node.change_standing(|standing| standing.open_date = end.offset.position.date.to_civil());
     let (end, synced) = (watch::Sender::new(end), watch::Sender::new(core.synced()));
     Ok(Shared { desk: Desk::new(node), folder, core: Mutex::new(core), end, synced, urgent: Notify::new() })
 }
@@ -97,6 +104,7 @@ impl Shared {
         let open = self.end.borrow().offset.position.date;
         if position.date > open {
             info!("closed {open} and opened {}", position.date);
+            self.desk.node.change_standing(|standing| standing.open_date = position.date.to_civil());
         }
         self.end.send_if_modified(|announced| std::mem::replace(announced, end) != end);
         self.synced.send_if_modified(|announced| std::mem::replace(announced, synced) != synced);
@@ -147,9 +155,9 @@ async fn keep_syncing(shared: &Shared) -> Result<()> {
 }
 
 async fn roll_by_clock(shared: &Shared) {
-    // The clock may be set while this sleeps.
+    // The clock may be set, or the calendar edited, while this sleeps.
     const LONGEST_SLEEP: i64 = 1_000_000_000;
-    let clock = &shared.desk.node.clock;
+    let clock = shared.desk.node.clock();
     let (open, (today, _)) = (shared.end.borrow().offset.position.date, clock.trading_date(clock.now()));
     if open > today {
         warn!(
@@ -157,6 +165,7 @@ async fn roll_by_clock(shared: &Shared) {
         );
     }
     loop {
+        let clock = shared.desk.node.clock();
         let now = clock.now();
         let (date, ends_at) = clock.trading_date(now);
         shared.advance_to(date);

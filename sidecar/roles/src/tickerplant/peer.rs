@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tickstack_core::tickerplant::{Cursor, Link, TickerplantError};
-use tickstack_core::wire::{Event, LogDates, Request, Write};
+use tickstack_core::wire::{Event, LogDates, Request, Start, Write};
 use tickstack_core::{Filter, Offset};
 use tickstack_kdb::ipc::put_error;
 use tickstack_server::Client;
@@ -31,6 +31,14 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
             Request::Follow { from, filter } => return follow(shared, client, from, filter).await,
             Request::Resume { from, synced_only } => return resume(shared, client, from, synced_only).await,
             Request::LogDates => LogDates(lock(&shared.core).dates()?).put_frame(client.outbox.buffer()),
+            Request::DatesWithRows => {
+                LogDates(lock(&shared.core).dates_with_rows().to_vec()).put_frame(client.outbox.buffer());
+            }
+            Request::Inherit(producers) => {
+                unless_fatal(lock(&shared.core).inherit(producers))?;
+                shared.announce();
+                shared.end.borrow().put_frame(client.outbox.buffer());
+            }
             Request::History => bail!("a tickerplant holds no history"),
             Request::Query { .. } | Request::Cut { .. } | Request::Check(_) => {
                 bail!("a tickerplant answers no queries")
@@ -71,16 +79,17 @@ fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<(
         if write.urgent {
             shared.urgent.notify_one();
         }
-        match lock(&shared.core).receive(link, write) {
-            Err(TickerplantError::Store(error)) => halt(error),
-            received => received?,
-        }
+        unless_fatal(lock(&shared.core).receive(link, write))?;
     }
     Ok(())
 }
 
-async fn follow(shared: &Shared, client: &mut Client, from: Option<Offset>, filter: Option<Filter>) -> Result<()> {
-    let (cursor, start) = lock(&shared.core).follow(from, filter.map(|filter| (filter, shared.desk.schema())))?;
+fn unless_fatal(written: Result<(), TickerplantError>) -> Result<(), TickerplantError> {
+    if let Err(TickerplantError::Store(error)) = written { halt(error) } else { written }
+}
+
+async fn follow(shared: &Shared, client: &mut Client, from: Start, filter: Filter) -> Result<()> {
+    let (cursor, start) = lock(&shared.core).follow(from, filter, shared.desk.schema())?;
     start.put_frame(client.outbox.buffer());
     stream(shared, client, cursor, false).await
 }

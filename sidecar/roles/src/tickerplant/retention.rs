@@ -36,11 +36,12 @@ pub async fn keep_deleting(shared: &Shared) -> Result<()> {
 async fn find_expired(shared: &Shared) -> Result<Option<Date>, StoreError> {
     let (desk, logs) = (&shared.desk, lock(&shared.core).dates()?);
     let settings = desk.node.settings();
-    let expired =
-        |history| last_expired(&logs, history, settings.config.log_retention_days, |date| desk.date_after(date));
+    let expired = |history| {
+        last_expired(&logs, history, settings.config.log_retention_days, |date| desk.node.clock().date_after(date))
+    };
     // On most days the hdb need not be asked more than a few times.
     let last_closed = logs.iter().rev().nth(1).copied();
-    let at_best = expired(History { served_through: last_closed, readable_through: last_closed });
+    let at_best = expired(History { served_through: last_closed, readable_through: last_closed, first: None });
     let (Some(_), Some(shard)) = (at_best, settings.process.shard) else { return Ok(None) };
     let history = day_progress::history(&desk.node, shard).await;
     Ok(history.inspect_err(|need| debug!("keeping old logs while waiting for {need}")).ok().and_then(expired))

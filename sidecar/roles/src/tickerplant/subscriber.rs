@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use tickstack_core::wire::Start;
 use tickstack_core::{Filter, Offset};
 use tickstack_kdb::Symbol;
 use tickstack_kdb::ipc::HEADER_BYTES;
@@ -39,7 +40,7 @@ pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
                 }
                 let mut date = end.position.date;
                 for _ in host.actions.into_inner().iter().filter(|action| matches!(action, Action::EndOfDay)) {
-                    date = shared.desk.date_after(date);
+                    date = shared.desk.node.clock().date_after(date);
                     shared.advance_to(date);
                 }
                 answer
@@ -65,7 +66,7 @@ impl Source for OwnLog {
         1
     }
 
-    fn stream(&self, _: usize, from: Option<Offset>, filter: Filter) -> Stream {
+    fn stream(&self, _: usize, from: Start, filter: Filter) -> Stream {
         let shared = self.0.clone();
         Stream::spawn(async move |steps| {
             if let Err(error) = read(&shared, from, filter, steps).await {
@@ -75,8 +76,8 @@ impl Source for OwnLog {
     }
 }
 
-async fn read(shared: &Shared, from: Option<Offset>, filter: Filter, steps: Sender<Step>) -> Result<()> {
-    let (mut cursor, start) = lock(&shared.core).follow(from, Some((filter, shared.desk.schema())))?;
+async fn read(shared: &Shared, from: Start, filter: Filter, steps: Sender<Step>) -> Result<()> {
+    let (mut cursor, start) = lock(&shared.core).follow(from, filter, shared.desk.schema())?;
     let mut frame = Vec::new();
     start.put_frame(&mut frame);
     while let Ok(slot) = steps.reserve().await {

@@ -10,12 +10,14 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use tickstack_core::LoadError;
 use tickstack_core::wdb::{Rules, Wdb, WdbError};
-use tickstack_core::wire::Event;
-use tickstack_server::{Node, Progress, accept};
+use tickstack_core::wire::{Event, LogDates, Request};
+use tickstack_server::{Node, Progress, Settings, accept};
+use tickstack_spec::Role;
 use tickstack_store::archive::{Folder, Writer};
 use tokio::task::spawn_blocking;
 
 use crate::follow::Stream;
+use crate::shard_calls::ShardCalls;
 use crate::{lock, volume};
 
 /// The log keeps the rows meanwhile, and the rdb serves them.
@@ -73,10 +75,11 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
 
 async fn keep_flushing(shared: &Shared, roller: &std::thread::Thread) -> Result<()> {
     loop {
-        let (writer, now) = (shared.writer.clone(), shared.node.clock.now());
+        let (writer, now) = (shared.writer.clone(), shared.node.clock().now());
         let opened = spawn_blocking(move || Wdb::open(writer, now)).await?;
         shared.report(|troubles| troubles.open = opened.as_ref().err().map(ToString::to_string));
-        if let Ok(wdb) = opened {
+        if let Ok(mut wdb) = opened {
+            expect_history(shared, &mut wdb).await?;
             match follow(shared, wdb, roller).await? {
                 error @ WdbError::LogChanged { .. } => {
                     shared.report(|troubles| troubles.loss = Some(error.to_string()));
@@ -92,12 +95,34 @@ async fn keep_flushing(shared: &Shared, roller: &std::thread::Thread) -> Result<
     }
 }
 
+/// With the catalogue gone, only the tickerplant knows which dates there were. A stack whose settings are new has had
+/// any loss accepted.
+async fn expect_history(shared: &Shared, wdb: &mut Wdb) -> Result<()> {
+    let (calls, request) = (ShardCalls::new(&shared.node), Request::DatesWithRows.frame());
+    while wdb.offset().is_none() && shared.node.settings().config.established {
+        match calls.call(Role::Tickerplant, shared.shard, &request).await {
+            Ok(dates) => {
+                wdb.expect(&LogDates::read(&dates)?.0, shared.node.settings().config.history_retention_days);
+                break;
+            }
+            Err(reason) => shared.node.set_waiting_for(Some(format!("its tickerplant, to make a catalogue: {reason}"))),
+        }
+        tokio::time::sleep(TICK).await;
+    }
+    Ok(())
+}
+
 /// Goes on from the watermark until something fails.
 async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> Result<WdbError> {
     let node = &shared.node;
     let mut stream = Stream::resume(node.clone(), shared.shard, wdb.resume_from(), true);
+    let (mut settings, mut log_end) = (node.watch_settings(), None);
     loop {
+        if is_retired(&settings.borrow_and_update()) {
+            node.set_waiting_for(None);
+        }
         let body = tokio::select! {
+            _ = settings.changed() => continue,
             step = stream.steps.recv() => match step.context("the stream ended")? {
                 Ok(body) => Some(body),
                 Err(trouble) => {
@@ -107,6 +132,9 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> 
             },
             () = tokio::time::sleep(TICK), if wdb.rows() > 0 => None,
         };
+        if let Some(Ok(Event::Start { end, .. })) = body.as_deref().map(Event::read) {
+            log_end = Some(end);
+        }
         let (has_event, date, flushes) = (body.is_some(), wdb.offset().map(|at| at.position.date), wdb.flushes());
         let for_step = node.clone();
         let outcome;
@@ -117,6 +145,7 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> 
         let position = wdb.offset().map(|at| (at.position.date, at.position.messages));
         node.set_progress(Progress { position, rows: Some(wdb.rows() as u64) });
         if has_event {
+            node.change_standing(|standing| standing.catching_up = wdb.offset().map(|at| at.position) < log_end);
             // Queries do not wait for it to catch up, since the rdb has the rows too.
             node.set_waiting_for(None);
         }
@@ -129,8 +158,13 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> 
     }
 }
 
+fn is_retired(Settings { config, process, .. }: &Settings) -> bool {
+    config.retired().any(|(shard, _)| process.shard == Some(shard))
+        && !config.processes.iter().any(|other| (other.role, other.shard) == (Role::Tickerplant, process.shard))
+}
+
 fn step(wdb: &mut Wdb, node: &Node, body: Option<Bytes>) -> Result<(), WdbError> {
-    let (settings, now) = (node.settings(), node.clock.now());
+    let (settings, now) = (node.settings(), node.clock().now());
     let rules = Rules { schema: &settings.schema, limits: &settings.writedown };
     match body {
         Some(body) => wdb.apply(&Event::read(&body).map_err(LoadError::from)?, rules, now),

@@ -5,15 +5,17 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use tickstack_core::wdb::roll::{Policy, Roller, Step};
+use tickstack_core::wdb::roll::{Policy, Roller, Step, keeps_from};
 use tickstack_core::wire::Request;
 use tickstack_kdb::file::Compression;
 use tickstack_spec::Role;
-use tickstack_store::archive::Layout;
+use tickstack_store::archive::{Layout, Stage};
 use tokio::runtime::Handle;
 use tracing::{info, warn};
 
-use super::Shared;
+use super::{Shared, is_retired};
+use crate::day_progress::history;
+use crate::lock;
 use crate::shard_calls::ShardCalls;
 
 /// How often it looks for work, and tries a failed step again, unless a date closes.
@@ -49,14 +51,18 @@ fn take_step(shared: &Shared, roller: &mut Roller, runtime: &Handle, calls: &Sha
     let (node, settings) = (&shared.node, shared.node.settings());
     // The flushing side reports a catalogue that cannot be read.
     let Ok(Some(catalogue)) = shared.writer.catalogue() else { return Some(PAUSE) };
+    let is_merging = catalogue.days.iter().any(|day| (Stage::Closed..Stage::Confirmed).contains(&day.stage));
+    node.change_standing(|standing| standing.merging = is_merging && lock(&shared.troubles).roll.is_none());
+    let retention = settings.config.history_retention_days.filter(|_| is_retired(&settings));
     let policy = Policy {
+        keeps_from: retention.and_then(|days| keeps_from(runtime.block_on(history(node, 0)).ok()?, days)),
         layouts: settings.schema.layouts(),
         compression: compression(settings.config.compression),
         retention_days: settings.config.history_retention_days,
         grace: settings.query_limits.time,
     };
     let (mut failure, mut pause) = (None, PAUSE);
-    for step in roller.steps(&catalogue, &policy, node.clock.now()) {
+    for step in roller.steps(&catalogue, &policy, node.clock().now()) {
         node.set_activity(Some(step.to_string()));
         let ask_hdb =
             |date| runtime.block_on(calls.call(Role::Hdb, shared.shard, &Request::Check(date).frame())).map(drop);

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use tickstack_sim::{Options, Summary, Violation, run};
 use tickstack_spec::Durability;
 
-const DISK: Options = Options { durability: Durability::Disk, disk_faults: true, ignores_syncs: false };
+const DISK: Options =
+    Options { durability: Durability::Disk, disk_faults: true, reshards: false, ignores_syncs: false };
 
 static USUAL_RUNS: LazyLock<Vec<Summary>> = LazyLock::new(|| passes(0..32, DISK));
 
@@ -31,6 +32,20 @@ fn acknowledged_rows_are_stored_once_through_crashes_and_power_losses() {
 #[test]
 fn process_durability_is_enough_while_only_processes_die() {
     passes(asked_seeds().unwrap_or(0..6), Options { durability: Durability::Process, disk_faults: false, ..DISK });
+}
+
+#[test]
+fn rows_and_their_order_survive_shards_coming_and_going() {
+    let runs = passes(asked_seeds().unwrap_or(0..12), Options { reshards: true, ..DISK });
+    let paths = [
+        "a shard hands over its producers",
+        "a retired shard is read",
+        "a shard comes back",
+        "a subscriber waits at a switch",
+        "a call is fenced",
+    ];
+    let runs_with = |path: &str| runs.iter().filter(|run| run.paths.0.contains(path)).count();
+    assert!(paths.iter().all(|path| runs_with(path) > 0), "{:?}", paths.map(runs_with));
 }
 
 #[test]

@@ -181,6 +181,49 @@ fn a_database_restored_without_its_sym_file_is_not_given_a_new_one() {
 }
 
 #[test]
+fn a_catalogue_made_afresh_misses_no_date_and_keeps_its_log() {
+    for has_logs in [true, false] {
+        let (mut script, partition) = (rolling(4), format!("hdb/{FIRST}"));
+        if !has_logs {
+            script.delete_logs().unwrap();
+        }
+        script.shard.volume.rename(&partition, "aside").unwrap();
+        delete(&script, CATALOGUE);
+        script.shard.restart_machine();
+        script.write_down().unwrap();
+        fails(script.check_query(), &format!("{partition}: it is missing"));
+        assert_eq!(script.shard.hdb.history().readable_through, None);
+        script.shard.volume.rename("aside", &partition).unwrap();
+        script.shard.restart(Role::Hdb);
+        goes_on(&mut script);
+    }
+}
+
+#[test]
+fn a_partition_is_rebuilt_from_the_logs_once_it_and_all_after_it_are_gone() {
+    let mut script = rolling(4);
+    [&format!("hdb/{FIRST}"), &format!("hdb/{SECOND}"), CATALOGUE].into_iter().for_each(|path| delete(&script, path));
+    script.shard.restart_machine();
+    goes_on(&mut script);
+}
+
+#[test]
+fn a_sym_file_older_than_the_partitions_is_refused_without_a_catalogue_too() {
+    let mut script = running();
+    let older = read(&script, SYM_FILE);
+    script.widen();
+    goes_on(&mut script);
+    let current = read(&script, SYM_FILE);
+    write(&script, SYM_FILE, &older);
+    delete(&script, CATALOGUE);
+    script.shard.restart_machine();
+    fails(script.finish(), "hdb/sym: it is older than the partitions");
+    assert_eq!(read(&script, SYM_FILE), older);
+    write(&script, SYM_FILE, &current);
+    goes_on(&mut script);
+}
+
+#[test]
 fn a_foreign_partition_is_left_alone_and_holds_up_only_the_roll() {
     let (mut script, partition) = (rolling(0), format!("hdb/{SECOND}"));
     script.shard.volume.make_folder(&partition).unwrap();

@@ -1,14 +1,21 @@
 //! Merging a date's segments into one table of a partition, a column at a time and in bounded memory.
 
-use tickstack_kdb::file::Shape;
-use tickstack_kdb::{Attribute, Kind};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
 
+use tickstack_kdb::file::{ColumnFile, Shape};
+use tickstack_kdb::{Attribute, Date, Kind, Value};
+
+use super::Volume;
 use super::columns::{BATCH_ROWS, Draft};
 use super::partition::Partition;
-use super::paths::ARRIVAL;
+use super::paths::{self, ARRIVAL, SYM_COUNT};
 use super::segment::stored_as;
 use super::stretch::Stretch;
+use super::table_files::exists;
 use crate::StoreError;
+use crate::error::failed;
 
 pub(super) fn write(draft: &mut Draft, folder: &str, partition: &Partition) -> Result<(), StoreError> {
     let empty = partition.empty();
@@ -24,7 +31,28 @@ pub(super) fn write(draft: &mut Draft, folder: &str, partition: &Partition) -> R
             in_batches(partition, |stretches| append(&column.read(stretches)?))
         })?;
     }
-    Ok(())
+    let known = Value::vector(Kind::Long, vec![partition.names.len() as i64]);
+    draft.column(&format!("{folder}/{SYM_COUNT}"), (Shape::Plain(Kind::Long), Attribute::None), 1, |append| {
+        append(&known)
+    })
+}
+
+/// How many names the sym file had when the last of `partitions` was written.
+pub(super) fn names_needed(volume: &dyn Volume, partitions: &BTreeSet<Date>) -> Result<usize, StoreError> {
+    for partition in partitions.iter().rev().map(|&date| paths::partition(date)) {
+        let count = |table: &String| {
+            let path = format!("{partition}/{table}/{SYM_COUNT}");
+            let file = ColumnFile::open(Path::new(&path), |suffix| volume.contents(&format!("{path}{suffix}"))).ok()?;
+            file.read(&[Range { start: 0, end: file.len() }]).ok()?.item(0)?.as_atom()?.as_integer()
+        };
+        if exists(volume, &partition)?
+            && let Some(count) =
+                volume.list(&partition).map_err(failed("list", &partition))?.iter().filter_map(count).max()
+        {
+            return Ok(count as usize);
+        }
+    }
+    Ok(0)
 }
 
 /// Walks again for each column: keeping the stretches would take memory for every symbol of every segment.

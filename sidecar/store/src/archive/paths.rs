@@ -18,6 +18,8 @@ pub const COLUMN_LIST: &str = ".d";
 pub const ARRIVAL: &str = ".arrival";
 /// In a segment, how many of its messages came before each row's.
 pub const MESSAGE: &str = ".message";
+/// In a partition: how many names the sym file had when it was written.
+pub(super) const SYM_COUNT: &str = ".symcount";
 
 pub fn partition(date: Date) -> String {
     format!("{HISTORY}/{date}")

@@ -76,6 +76,14 @@ impl SymFile {
         replace_file(volume, SYM_FILE, &names_file([""]))
     }
 
+    /// Appending to one that is too old would give stored rows the wrong symbols.
+    pub fn require_names(volume: &dyn Volume, count: usize) -> Result<(), StoreError> {
+        match names(&read(volume)?).is_some_and(|names| names.count() < count) {
+            true => Err(unfit(SYM_FILE, "it is older than the partitions. Restore a later copy")),
+            false => Ok(()),
+        }
+    }
+
     /// `committed` is `None` on a volume that has no catalogue.
     pub fn open(volume: &dyn Volume, committed: Option<u64>) -> Result<SymFile, StoreError> {
         let contents = read(volume)?;

@@ -89,6 +89,9 @@ impl Writer {
         }
         // An earlier attempt may have made the sym file, and got no further.
         sync_folder(volume, HISTORY)?;
+        if before.is_none() {
+            SymFile::require_names(volume, merge::names_needed(volume, &catalogue.partitions)?)?;
+        }
         let mut sym_file = SymFile::open(volume, before.as_ref().map(|before| before.sym_bytes))?;
         catalogue.sym_bytes = sym_file.sync(volume)?;
         catalogue.serial = clock.max(before.map_or(0, |before| before.serial) + 1);

@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: tickstacks.tickstack.io
 spec:
   group: tickstack.io
@@ -23,6 +25,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
+      type: string
+    - jsonPath: .status.sharding.phase
+      name: Sharding
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
@@ -49,6 +54,52 @@ spec:
                 description: Who may log in. If left out, the operator makes the Secret `<stack>-admin` for the user `admin`.
                 nullable: true
                 properties:
+                  accessLists:
+                    description: Files of users, as TorQ and q's `-U` read them. A name under `users` is not looked for in them.
+                    items:
+                      properties:
+                        permissions:
+                          description: For every user in the file.
+                          items:
+                            enum:
+                            - publish
+                            - subscribe
+                            - query
+                            - admin
+                            type: string
+                          maxItems: 4
+                          minItems: 1
+                          type: array
+                        secretRef:
+                          description: A key of a Secret, with `user:password` on each line. A password is plain, or MD5 or SHA-1 in hex.
+                          properties:
+                            key:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        tables:
+                          description: The only tables that they may touch. Every table if left out.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          nullable: true
+                          type: array
+                      required:
+                      - permissions
+                      - secretRef
+                      type: object
+                    maxItems: 8
+                    type: array
                   users:
                     items:
                       properties:
@@ -103,14 +154,14 @@ spec:
                       - permissions
                       type: object
                     maxItems: 256
-                    minItems: 1
                     type: array
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
-                required:
-                - users
                 type: object
+                x-kubernetes-validations:
+                - message: list some users or accessLists, or remove the field
+                  rule: has(self.users) && size(self.users) > 0 || has(self.accessLists) && size(self.accessLists) > 0
               durability:
                 default: disk
                 description: '`disk` acknowledges after fdatasync. `process` acknowledges after write, and is not safe against power loss.'
@@ -149,8 +200,12 @@ spec:
                     description: An IANA name, such as `America/New_York`.
                     type: string
                 type: object
+              hibernated:
+                default: false
+                description: Stops every process, and keeps the volumes.
+                type: boolean
               image:
-                description: The image that every role runs. Defaults to the chart's.
+                description: The image that every role runs. If left out, a stack takes the chart's and keeps it when the chart is upgraded.
                 minLength: 1
                 nullable: true
                 type: string
@@ -166,6 +221,27 @@ spec:
                   - name
                   type: object
                 type: array
+              networkPolicy:
+                default:
+                  enabled: true
+                description: Which pods may reach which.
+                properties:
+                  clients:
+                    description: Who may connect from outside the stack, as in an ingress rule's `from`. Anyone if left out.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                  enabled:
+                    default: true
+                    description: Whether the operator writes a NetworkPolicy for each role.
+                    type: boolean
+                type: object
+              paused:
+                default: false
+                description: Changes nothing until this is false again. What runs keeps running.
+                type: boolean
               queries:
                 default:
                   timeout: 60s
@@ -223,6 +299,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -234,6 +315,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -301,6 +386,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -310,6 +402,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -321,6 +418,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -386,11 +487,23 @@ spec:
                               type: string
                           type: object
                         type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                        type: array
                     type: object
                   hdb:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -402,6 +515,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -466,6 +583,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -475,6 +599,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -486,6 +615,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -550,6 +683,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -559,6 +699,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -570,6 +715,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -634,6 +783,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -643,6 +799,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -654,6 +815,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -719,11 +884,23 @@ spec:
                               type: string
                           type: object
                         type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                        type: array
                     type: object
                   tickerplant:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -735,6 +912,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -802,6 +983,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -811,6 +999,11 @@ spec:
                     default:
                       replicas: 1
                     properties:
+                      affinity:
+                        description: As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       attributes:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -822,6 +1015,10 @@ spec:
                           type: string
                         description: As in a pod.
                         type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
                       replicas:
                         default: 1
                         description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
@@ -889,6 +1086,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod. If left out, replicas prefer different zones and nodes.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -932,7 +1136,7 @@ spec:
                 type: object
               shards:
                 default: 1
-                description: Each shard has its own tickerplant, rdb, wdb, idb and hdb. The number can be raised later, but not lowered.
+                description: Each shard has its own tickerplant, rdb, wdb, idb and hdb. A shard that is removed goes on serving its history.
                 format: uint32
                 maximum: 64.0
                 minimum: 1.0
@@ -1092,6 +1296,27 @@ spec:
                 - utc
                 - local
                 type: string
+              tls:
+                description: Encrypts clients' connections, and optionally those between the roles.
+                nullable: true
+                properties:
+                  allowPlain:
+                    default: false
+                    description: Clients may also connect without TLS, as with q's `-E 1`.
+                    type: boolean
+                  internal:
+                    default: false
+                    description: Mutual TLS between the roles too. The Secret then needs `ca.crt`.
+                    type: boolean
+                  secretName:
+                    description: A Secret with `tls.crt` and `tls.key`, as cert-manager writes it. A renewal takes effect with no restart.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - secretName
+                type: object
               writedown:
                 default:
                   interval: 5m
@@ -1121,6 +1346,7 @@ spec:
             nullable: true
             properties:
               conditions:
+                default: []
                 description: '`Available`: serving. `Ready`: serving this generation of the spec. `Progressing`. `Degraded`: needs a person.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
@@ -1156,23 +1382,77 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              image:
+                default: ''
+                description: The image that the roles run, or are being moved to.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
               processes:
+                default: ''
                 description: How many processes serve, out of how many there should be.
                 type: string
+              sharding:
+                default:
+                  phase: ''
+                  epoch: 0
+                  draining: []
+                  retired: []
+                description: How far a re-shard has got.
+                properties:
+                  draining:
+                    default: []
+                    description: Shards that take no new rows, and still have all their roles.
+                    items:
+                      properties:
+                        shard:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        waitingFor:
+                          type: string
+                      required:
+                      - shard
+                      - waitingFor
+                      type: object
+                    type: array
+                  epoch:
+                    default: 0
+                    description: Rises with each shard map.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  phase:
+                    default: ''
+                    description: '`Stable`; `Starting` new shards; `Switching` the routers; or `Draining` removed shards until end of day.'
+                    type: string
+                  retired:
+                    default: []
+                    description: Shards that only serve history.
+                    items:
+                      properties:
+                        lastDate:
+                          description: No later date has rows on it.
+                          type: string
+                        shard:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - lastDate
+                      - shard
+                      type: object
+                    type: array
+                type: object
               shards:
+                default: 0
                 description: The shards that take new rows.
                 format: uint32
                 minimum: 0.0
                 type: integer
-            required:
-            - conditions
-            - processes
-            - shards
             type: object
         required:
         - spec

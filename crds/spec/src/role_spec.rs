@@ -1,0 +1,156 @@
+//! The fields of `spec.roles`.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::{MAX_ATTRIBUTES, Quantity, Role, Values};
+
+/// A router's ordinal must fit the low bits of an arrival number. The other roles share the limit.
+pub const MAX_REPLICAS: u32 = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Roles {
+    pub router: RoleSpec,
+    pub tickerplant: RoleSpec,
+    pub rdb: RoleSpec,
+    pub wdb: RoleSpec,
+    pub idb: RoleSpec,
+    pub hdb: RoleSpec,
+    pub gateway: RoleSpec,
+    pub discovery: RoleSpec,
+}
+
+impl std::ops::Index<Role> for Roles {
+    type Output = RoleSpec;
+
+    fn index(&self, role: Role) -> &RoleSpec {
+        match role {
+            Role::Router => &self.router,
+            Role::Tickerplant => &self.tickerplant,
+            Role::Rdb => &self.rdb,
+            Role::Wdb => &self.wdb,
+            Role::Idb => &self.idb,
+            Role::Hdb => &self.hdb,
+            Role::Gateway => &self.gateway,
+            Role::Discovery => &self.discovery,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RoleSpec {
+    /// For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub replicas: u32,
+    /// As in a container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Added to the stack's attributes, replacing any of the same name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_ATTRIBUTES))]
+    pub attributes: BTreeMap<String, Values>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// As in a pod. The rule that keeps a shard's wdb, idb and hdb together is added to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Verbatim>,
+    /// As in a pod. If left out, replicas prefer different zones and nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_spread_constraints: Option<Vec<Verbatim>>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    /// The Service that clients use. Only the router and the gateway have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ClientService>,
+}
+
+impl Default for RoleSpec {
+    fn default() -> Self {
+        Self {
+            replicas: 1,
+            resources: None,
+            attributes: BTreeMap::new(),
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            affinity: None,
+            topology_spread_constraints: None,
+            priority_class_name: None,
+            service: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Toleration {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<TolerationOperator>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<TaintEffect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TolerationOperator {
+    Equal,
+    Exists,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ClientService {
+    pub r#type: ServiceType,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    #[serde(rename = "ClusterIP")]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+}
+
+/// One of Kubernetes' own structures. The API server checks it when the operator uses it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verbatim(pub serde_json::Value);
+
+impl JsonSchema for Verbatim {
+    fn schema_name() -> Cow<'static, str> {
+        "Verbatim".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}

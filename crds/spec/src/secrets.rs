@@ -1,0 +1,95 @@
+//! The second file that a role reads: logins, the stack's token, and its certificate.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InternalTls, Login, Problems, SecretData, Spec, StackConfig, Tls, logins::logins, suggestion};
+
+/// Where problems with the certificate are reported.
+pub const TLS_PATH: &str = "spec.tls.secretName";
+
+/// As JSON. Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secrets {
+    /// Rises whenever anything else here changes.
+    pub revision: u64,
+    /// What the roles prove to each other that they know. It is never sent.
+    pub internal_token: String,
+    /// `None` accepts anyone as an admin.
+    pub users: Option<Vec<Login>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Certificate>,
+}
+
+/// Each field is PEM.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub chain: String,
+    pub key: String,
+    /// Only for TLS between roles: the authorities that they trust.
+    pub authorities: Option<String>,
+}
+
+/// What [`secrets`] is made from, besides the spec.
+pub struct Sources<'a> {
+    /// Secrets by name.
+    pub available: &'a BTreeMap<String, SecretData>,
+    /// The two files as they were last published.
+    pub previous: Option<&'a Secrets>,
+    pub config: Option<&'a StackConfig>,
+    /// Called only when there is no `previous`.
+    pub new_token: &'a dyn Fn() -> String,
+    pub check_certificate: &'a dyn Fn(&Certificate) -> Result<(), String>,
+}
+
+impl Spec {
+    /// Each field that names a Secret, and that name.
+    pub fn secret_references(&self) -> impl Iterator<Item = (String, &str)> {
+        let users = self.credentials.iter().flat_map(|credentials| credentials.users.iter().enumerate());
+        let lists = self.credentials.iter().flat_map(|credentials| credentials.access_lists.iter().enumerate());
+        users
+            .map(|(at, user)| (format!("spec.credentials.users[{at}].passwordSecretRef"), &user.password_secret_ref))
+            .chain(lists.map(|(at, list)| (format!("spec.credentials.accessLists[{at}].secretRef"), &list.secret_ref)))
+            .map(|(path, reference)| (path, &*reference.name))
+            .chain(self.tls.iter().map(|tls| (TLS_PATH.into(), &*tls.secret_name)))
+    }
+}
+
+/// The file that `spec` asks for, and what is wrong with its Secrets. Whatever cannot be read stays as it was.
+pub fn secrets(spec: &Spec, sources: &Sources) -> (Secrets, Problems) {
+    let Sources { available, previous, config, new_token, .. } = *sources;
+    let (users, mut problems) = logins(spec, available, previous.and_then(|it| it.users.as_deref()).unwrap_or(&[]));
+    let kept = || previous.and_then(|previous| previous.certificate.clone());
+    let is_used_inside = config.is_some_and(|config| config.internal_tls != InternalTls::Off);
+    let certificate = match &spec.tls {
+        // Roles need it until the last of them has stopped dialling with it.
+        tls if is_used_inside && !tls.as_ref().is_some_and(|tls| tls.internal) && kept().is_some() => kept(),
+        Some(tls) => certificate(tls, sources).map_err(|reason| problems.add(TLS_PATH, reason)).ok().or_else(kept),
+        None => None,
+    };
+    let (revision, internal_token) = match previous {
+        Some(old) => {
+            let has_changed = old.users != users || old.certificate != certificate;
+            (old.revision + u64::from(has_changed), old.internal_token.clone())
+        }
+        None => (1, new_token()),
+    };
+    (Secrets { revision, internal_token, users, certificate }, problems)
+}
+
+fn certificate(Tls { secret_name, internal, .. }: &Tls, sources: &Sources) -> Result<Certificate, String> {
+    let text = |key| find(sources.available, secret_name, key).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let (chain, key) = (text("tls.crt")?, text("tls.key")?);
+    let certificate = Certificate { chain, key, authorities: internal.then(|| text("ca.crt")).transpose()? };
+    (sources.check_certificate)(&certificate).map_err(|reason| format!("Secret {secret_name:?}: {reason}"))?;
+    Ok(certificate)
+}
+
+pub(crate) fn find<'a>(available: &'a BTreeMap<String, SecretData>, name: &str, key: &str) -> Result<&'a [u8], String> {
+    let secret = available.get(name).ok_or_else(|| format!("Secret {name:?} was not found"))?;
+    let missing =
+        || format!("Secret {name:?} has no key {key:?}{}", suggestion(key, secret.keys().map(String::as_str)));
+    secret.get(key).map(Vec::as_slice).ok_or_else(missing)
+}

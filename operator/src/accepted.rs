@@ -1,0 +1,68 @@
+//! The last spec that was carried out. While a later one is refused, passwords, repairs and drains go on by this.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tickstack_crds::TickStack;
+use tickstack_spec::{Credentials, Permission, Problems, SecretKeyRef, Spec, User};
+
+use crate::{
+    names::{self, Names},
+    observe::Observed,
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Accepted {
+    /// A stack that is deleted and made again does not go on by its predecessor's spec.
+    uid: Option<String>,
+    /// Without its tables, which the configuration has.
+    spec: Value,
+    /// What a spec without an image runs. It stays when the chart's changes, so upgrading the operator restarts nothing.
+    pub default_image: Option<String>,
+}
+
+impl Accepted {
+    pub fn new(stack: &TickStack, spec: &Value, image: &str) -> Self {
+        let kept =
+            spec.as_object().into_iter().flatten().filter(|(field, _)| !matches!(&***field, "tables" | "paused"));
+        Self {
+            uid: stack.uid(),
+            spec: kept.map(|(field, value)| (field, value.clone())).collect(),
+            default_image: spec["image"].is_null().then(|| image.into()),
+        }
+    }
+
+    pub fn of(stack: &TickStack, observed: &Observed) -> Option<Self> {
+        let text = observed.config_map.as_ref()?.data.as_ref()?.get(names::ACCEPTED_KEY)?;
+        serde_json::from_str(text).ok().filter(|accepted: &Self| accepted.uid == stack.uid())
+    }
+
+    /// As it was written.
+    pub fn spec(&self, observed: &Observed) -> Option<Value> {
+        let mut spec = self.spec.as_object()?.clone();
+        spec.insert("tables".into(), json!(observed.config()?.ok()?.tables));
+        Some(spec.into())
+    }
+}
+
+/// Reads a spec, and gives a stack without credentials its one user.
+pub fn read_spec(names: &Names, written: &Value) -> Result<Spec, Problems> {
+    let mut spec = Spec::read(written)?;
+    spec.credentials.get_or_insert_with(|| {
+        let password_secret_ref = SecretKeyRef { name: names.admin_secret(), key: names::ADMIN_KEY.into() };
+        let permissions = vec![Permission::Admin];
+        let admin = User { name: names::ADMIN_USER.into(), password_secret_ref, permissions, tables: None };
+        Credentials { users: vec![admin], ..Credentials::default() }
+    });
+    Ok(spec)
+}
+
+/// Those that the stack's spec, or the one last accepted, names.
+pub fn secret_names(stack: &TickStack, observed: &Observed) -> BTreeSet<String> {
+    let accepted = Accepted::of(stack, observed).and_then(|accepted| accepted.spec(observed));
+    let specs = accepted.iter().chain([&stack.spec.json]).filter_map(|spec| read_spec(&Names::of(stack), spec).ok());
+    specs.flat_map(|spec| Vec::from_iter(spec.secret_references().map(|(_, name)| name.to_owned()))).collect()
+}

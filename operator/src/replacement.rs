@@ -1,0 +1,121 @@
+//! Turns the order of restarts into StatefulSets and pods to delete.
+//!
+//! A StatefulSet keeps its old template until its turn, so a pod that is evicted meanwhile comes back as it was.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tickstack_spec::{Health, Member, Process, Role, Slot, StackConfig, roles_to_stop, to_replace};
+
+use crate::{
+    names::{self, Names},
+    observe::Observed,
+    pod_state,
+};
+
+/// On a StatefulSet, its template as it was applied. The live one has the server's defaults, and perhaps edits.
+const TEMPLATE_ANNOTATION: &str = "tickstack.io/template";
+/// On a template, and so on its pods.
+const DIGEST_ANNOTATION: &str = "tickstack.io/template-digest";
+const REVISION_LABEL: &str = "controller-revision-hash";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Replacement {
+    /// To delete now.
+    pub pods: Vec<String>,
+    /// How it stands, while any pod is outdated.
+    pub progress: Option<String>,
+}
+
+/// Puts back the old template in each of the StatefulSets among `workloads` whose turn has not come.
+pub fn stage(
+    workloads: &mut [Value],
+    config: &StackConfig,
+    names: &Names,
+    observed: &Observed,
+    now: Timestamp,
+) -> Replacement {
+    let mut sets: BTreeMap<String, &mut Value> = stateful_sets(workloads)
+        .map(|set| (set["metadata"]["name"].as_str().unwrap_or_default().into(), set))
+        .collect();
+    let digests: BTreeMap<_, _> =
+        sets.iter().map(|(name, set)| (name.clone(), names::digest(&set["spec"]["template"]))).collect();
+    let set_of = |slot: Slot| names.stateful_set(slot.role, slot.shard);
+    let pod_of = |slot: Slot| observed.pods.get(&names.pod(slot.role, slot.shard, slot.replica));
+    // Only then does a deleted pod come back with the new template.
+    let current_set =
+        |slot| observed.stateful_sets.get(&set_of(slot)).filter(|set| has_template(set, &digests[&set_of(slot)]));
+
+    let member = |process: &Process| {
+        let (slot, pod) = (process.slot(), pod_of(process.slot()));
+        // A revision also differs after `kubectl rollout restart`.
+        let revision = current_set(slot).and_then(|set| set.status.as_ref()?.update_revision.as_ref());
+        let is_outdated = pod.is_some_and(|pod| {
+            pod.annotations().get(DIGEST_ANNOTATION) != Some(&digests[&set_of(slot)])
+                || revision.is_some_and(|revision| pod.labels().get(REVISION_LABEL) != Some(revision))
+        });
+        Member { slot, is_outdated, health: health(process, pod, observed, now) }
+    };
+    let members: Vec<_> = config.processes.iter().map(member).collect();
+    let next = to_replace(&members);
+    let outdated: Vec<_> =
+        members.iter().filter(|member| member.is_outdated).map(|member| set_of(member.slot)).collect();
+
+    for (name, set) in &mut sets {
+        let must_wait = outdated.contains(name) && !next.now.iter().any(|&slot| set_of(slot) == *name);
+        let old = observed.stateful_sets.get(name).and_then(|live| live.annotations().get(TEMPLATE_ANNOTATION));
+        match old.filter(|_| must_wait).and_then(|old| serde_json::from_str(old).ok()) {
+            Some(old) => set["spec"]["template"] = old,
+            None => set["spec"]["template"]["metadata"]["annotations"] = json!({DIGEST_ANNOTATION: digests[name]}),
+        }
+        set["metadata"]["annotations"] = json!({TEMPLATE_ANNOTATION: set["spec"]["template"].to_string()});
+    }
+    let due = next.now.iter().filter(|&&slot| current_set(slot).is_some()).filter_map(|&slot| pod_of(slot));
+    let step = next.held_by.map_or_else(
+        || format!("replacing {}", Vec::from_iter(next.now.iter().map(Slot::name)).join(", ")),
+        |cause| format!("waiting for {cause}"),
+    );
+    Replacement {
+        pods: due.filter(|pod| pod.metadata.deletion_timestamp.is_none()).map(ResourceExt::name_any).collect(),
+        progress: (!outdated.is_empty())
+            .then(|| format!("{} of {} pods are outdated: {step}", outdated.len(), members.len())),
+    }
+}
+
+/// Scales to nothing the roles whose turn to stop has come.
+pub fn hibernate(workloads: &mut [Value], observed: &Observed) {
+    let has_pods = |role: Role| {
+        observed.pods.values().any(|pod| pod.labels().get(names::ROLE_LABEL).is_some_and(|it| it == role.as_str()))
+    };
+    let stopped = roles_to_stop(has_pods);
+    for set in stateful_sets(workloads) {
+        let is = |role: &Role| set["metadata"]["labels"][names::ROLE_LABEL] == role.as_str();
+        if Role::ALL.into_iter().find(is).is_some_and(|role| stopped.contains(&role) || !has_pods(role)) {
+            set["spec"]["replicas"] = json!(0);
+        }
+    }
+}
+
+fn stateful_sets(workloads: &mut [Value]) -> impl Iterator<Item = &mut Value> {
+    workloads.iter_mut().filter(|object| object["kind"] == "StatefulSet")
+}
+
+/// Whether its controller has seen the template with this digest.
+fn has_template(set: &StatefulSet, digest: &str) -> bool {
+    let annotations = set.spec.as_ref().and_then(|spec| spec.template.metadata.as_ref()?.annotations.as_ref());
+    annotations.and_then(|all| all.get(DIGEST_ANNOTATION)).is_some_and(|own| own == digest)
+        && set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation)
+}
+
+fn health(process: &Process, pod: Option<&Pod>, observed: &Observed, now: Timestamp) -> Health {
+    match (pod, process.report(&observed.reports)) {
+        (Some(pod), Some(report)) if pod_state::is_ready(pod) && report.waiting_for.is_none() => {
+            Health::Serving(report.standing.clone())
+        }
+        (Some(pod), _) if pod_state::is_stuck(pod, now) => Health::Stuck,
+        _ => Health::Starting,
+    }
+}

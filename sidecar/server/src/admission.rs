@@ -1,0 +1,84 @@
+//! Whether a connection may come in, and for how long it may stay.
+
+use std::io::{self, ErrorKind};
+
+use anyhow::{Context, Result, bail, ensure};
+use tickstack_kdb::ipc::login::Login;
+use tickstack_spec::{INTERNAL_USER, InternalTls};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::limits::{LOGIN_TIME, MAX_LOGIN_BYTES};
+use crate::transport::{Io, Security, Transport};
+use crate::{Node, Settings, User, proof};
+
+/// Has no `Debug`, so that the password cannot reach a log.
+pub(crate) struct Admission {
+    pub user: User,
+    login: Vec<u8>,
+    security: Security,
+}
+
+impl Admission {
+    /// Takes the connection through TLS, if it asks for that, and its login.
+    pub async fn grant(node: &Node, socket: TcpStream) -> Result<(Admission, Transport)> {
+        let settings = node.settings();
+        let grant = async {
+            let mut transport = Transport::accept(socket, &settings).await?;
+            let (login, security) = (read_login(&mut *transport.io).await?, transport.security);
+            let user = identify(&node.settings(), &login, security)?;
+            let Login { password, capability, .. } = Login::parse(&login);
+            if user.internal {
+                proof::answer(&mut transport, &settings.secrets.internal_token, &settings.process.name, password)
+                    .await?;
+            } else {
+                transport.io.write_all(&[capability]).await?;
+                transport.io.flush().await?;
+            }
+            Ok((Admission { user, login, security }, transport))
+        };
+        tokio::time::timeout(LOGIN_TIME, grant).await.context("no login came in time")?
+    }
+
+    pub fn can_decompress(&self) -> bool {
+        Login::parse(&self.login).capability > 0
+    }
+
+    /// Runs `serve` until it ends, or new settings would no longer let the connection in as the same user.
+    pub async fn while_valid(&self, node: &Node, serve: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut settings = node.watch_settings();
+        let is_valid = |now: &Settings| identify(now, &self.login, self.security).is_ok_and(|user| user == self.user);
+        tokio::select! {
+            served = serve => served,
+            _ = settings.wait_for(|now| !is_valid(now)) => match self.user.internal {
+                true => bail!("TLS between roles is now required"),
+                false => bail!("the user's password or permissions changed, or TLS is now required"),
+            },
+        }
+    }
+}
+
+/// Another role has yet to prove that it is one.
+fn identify(Settings { config, secrets, .. }: &Settings, login: &[u8], security: Security) -> Result<User> {
+    let Login { user, password, .. } = Login::parse(login);
+    if user == INTERNAL_USER.as_bytes() {
+        let is_mutual = matches!(security, Security::Mutual(_));
+        ensure!(is_mutual || config.internal_tls != InternalTls::Required, "roles must use mutual TLS");
+        return Ok(User::role());
+    }
+    ensure!(security != Security::Plain || !config.clients_need_tls, "it did not use TLS, which spec.tls requires");
+    // The name is left out: people type passwords there by mistake.
+    User::log_in(secrets, user, password).context("unknown user or wrong password")
+}
+
+/// The bytes before a NUL. Reading them singly leaves all that follows to whoever serves the connection.
+pub(crate) async fn read_login(io: &mut dyn Io) -> io::Result<Vec<u8>> {
+    let mut login = Vec::new();
+    while login.len() < MAX_LOGIN_BYTES {
+        match io.read_u8().await? {
+            0 => return Ok(login),
+            byte => login.push(byte),
+        }
+    }
+    Err(io::Error::new(ErrorKind::InvalidData, format!("the login is over {MAX_LOGIN_BYTES} bytes")))
+}
