@@ -30,7 +30,7 @@ class Ticks:
         return rows
 
     def close_date(self, date: str) -> None:
-        with self.stack.cluster.forward(f"{self.stack.name}-router") as port:
+        with self.stack.cluster.forward(f"{self.stack.name}-router", 5010) as port:
             router = f"127.0.0.1:{port}:admin:{self.stack.admin_password()}"
             run(os.environ["TICKSTACK_BIN"], "end-of-day", "--to", router, date)
         # A closed date reads in order of symbol, then of arrival.
@@ -205,12 +205,15 @@ def test_edited_and_deleted_objects_are_mended_with_no_restart(stack: Stack, tic
 def test_claims_are_asked_to_grow(stack: Stack) -> None:
     if not stack.cluster.private:
         pytest.skip("it edits the storage class")
-    stack.patch(storage={"size": "2Gi"})
+    stack.patch(storage={"size": "2Ti"})
     assert "support resize" in stack.wait_for_fault("ApplyFailed")
     stack.cluster.kubectl("patch", "storageclass/local", "--patch", '{"allowVolumeExpansion": true}')
+    eventually(lambda: "has yet to grow to 2Ti" in stack.condition("Progressing")["message"], "the claims have asked")
+    # Nothing here grows a volume.
+    stack.patch(storage={"size": "1Gi"})
     stack.wait_until_ready()
     claims = stack.objects("persistentvolumeclaims").values()
-    assert {claim["spec"]["resources"]["requests"]["storage"] for claim in claims} == {"2Gi"}
+    assert {claim["spec"]["resources"]["requests"]["storage"] for claim in claims} == {"2Ti"}
 
 
 def test_a_paused_stack_takes_no_edit_and_a_hibernated_one_keeps_its_rows(stack: Stack, ticks: Ticks) -> None:

@@ -107,7 +107,9 @@ def test_the_operator_is_upgraded_with_its_crd_and_fails_over(stack: Stack, traf
         stack.wait_until_ready()
         assert leader(cluster) != first
         pages = {name: cluster.fetch(f"http://{ip}:8080/metrics") for name, ip in operators().items() if ip}
-    assert [name for name, page in pages.items() if "tickstack_operator_leader 1" in page] == [leader(cluster)]
+    assert [name for name, page in pages.items() if "tickstack_operator_leader 1" in page.splitlines()] == [
+        leader(cluster)
+    ]
     assert f'condition="Available",namespace="{cluster.namespace}",stack="live"}} 1' in pages[leader(cluster)]
     assert (stack.containers(), stack.status()["image"]) == (before, "localhost/tickstack:dev")
 

@@ -35,6 +35,12 @@ impl Opened {
 
         let database = Database::open(path)?;
         let mut is_empty = database.partitioned.is_empty() && database.splayed.is_empty();
+        if let Some(partition) = database.partitions.last().filter(|_| is_empty) {
+            note!(
+                "warning: no partition holds a table; if they hold partitions of their own, open one, such as {}",
+                partition.folder.display()
+            );
+        }
         for (name, file) in &database.files {
             match read_object(file) {
                 Ok(object) => {
