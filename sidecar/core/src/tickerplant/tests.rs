@@ -58,12 +58,12 @@ fn resuming_on_a_later_date_closes_the_open_one() {
 fn a_place_in_a_deleted_log_starts_afresh_at_the_oldest_that_is_left() {
     let folder = tempfile::tempdir().unwrap();
     let mut tickerplant = open(folder.path(), 1);
-    let from = Some(log_a_message(&mut tickerplant));
+    let from = log_a_message(&mut tickerplant);
     [2, 3].into_iter().for_each(|date| tickerplant.advance_to(Date(date)).unwrap());
     tickerplant.begin_deletion(Date(1)).run().unwrap();
     assert_eq!(
-        start(tickerplant.follow(Start::At(from.unwrap()), Filter::default(), Arc::new(Schema::new(&[])))),
+        start(tickerplant.follow(Start::At(from), Filter::default(), Arc::new(Schema::new(&[])))),
         (Position::start_of(Date(2)), true)
     );
-    assert_eq!(start(tickerplant.resume(from)), (Position::start_of(Date(2)), true));
+    assert_eq!(start(tickerplant.resume(Some(from))), (Position::start_of(Date(2)), true));
 }
