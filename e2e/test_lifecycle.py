@@ -202,6 +202,14 @@ def test_edited_and_deleted_objects_are_mended_with_no_restart(stack: Stack, tic
     assert f"Service {stack.name}-gateway" in " ".join(stack.events("Repaired"))
 
 
+def test_a_pod_that_cannot_be_made_is_named_and_the_edit_undone(stack: Stack, ticks: Ticks) -> None:
+    stack.patch(roles={"tickerplant": {"priorityClassName": "no-such-class"}})
+    assert "no PriorityClass with name no-such-class" in stack.wait_for_fault("PodFailing")
+    stack.patch(roles=None)
+    stack.wait_until_ready()
+    ticks.publish_and_check()
+
+
 def test_claims_are_asked_to_grow(stack: Stack) -> None:
     if not stack.cluster.private:
         pytest.skip("it edits the storage class")

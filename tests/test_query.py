@@ -210,7 +210,19 @@ def test_status_shows_every_process(filled):
         assert found[name]["health"] == "ready" and found[name]["memory"] > 10**6
 
     header, _, *lines = succeeds("status", "--to", filled.gateway).splitlines()
-    assert header.split() == ["name", "role", "shard", "health", "date", "offset", "lag", "rows", "memory", "detail"]
+    assert header.split() == [
+        "name",
+        "role",
+        "shard",
+        "stage",
+        "health",
+        "date",
+        "offset",
+        "lag",
+        "rows",
+        "memory",
+        "detail",
+    ]
     assert [line.split()[0] for line in lines] == list(found)
     assert all(" ready " in line and " MiB" in line for line in lines)
 

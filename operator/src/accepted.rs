@@ -22,16 +22,19 @@ pub struct Accepted {
     spec: Value,
     /// What a spec without an image runs. It stays when the chart's changes, so upgrading the operator restarts nothing.
     pub default_image: Option<String>,
+    /// The last image that every pod was given.
+    pub proven_image: String,
 }
 
 impl Accepted {
-    pub fn new(stack: &TickStack, spec: &Value, image: &str) -> Self {
+    pub fn new(stack: &TickStack, spec: &Value, image: &str, proven_image: &str) -> Self {
         let kept =
             spec.as_object().into_iter().flatten().filter(|(field, _)| !matches!(&***field, "tables" | "paused"));
         Self {
             uid: stack.uid(),
             spec: kept.map(|(field, value)| (field, value.clone())).collect(),
             default_image: spec["image"].is_null().then(|| image.into()),
+            proven_image: proven_image.into(),
         }
     }
 

@@ -59,7 +59,7 @@ pub fn check(tables: &[Table], observed: &Observed) -> Result<(), Problems> {
             if !tables.iter().any(|table| table.name == name && extends(table)) {
                 let reason = format!(
                     "claim {claim} holds a table {name} of {} columns, which this spec lacks or has changed; restore \
-                     the table, or delete the claims to start afresh",
+                     the table, or use another name for the stack",
                     held.columns
                 );
                 problems.add("spec.tables", reason);

@@ -14,6 +14,7 @@ use k8s_openapi::{
         networking::v1::NetworkPolicy,
         policy::v1::PodDisruptionBudget,
     },
+    apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
@@ -27,6 +28,7 @@ use crate::{
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPORT_BYTES: usize = 64 << 10;
+const MAX_EVENTS: u32 = 500;
 const REPORTS_AT_ONCE: usize = 64;
 
 pub type Http = HttpClient<HttpConnector, Empty<Bytes>>;
@@ -41,6 +43,8 @@ pub struct Observed {
     pub claims: BTreeMap<String, PersistentVolumeClaim>,
     /// For claims that have no volume, the latest warning about each.
     pub claim_warnings: BTreeMap<String, String>,
+    /// For StatefulSets that lack a pod, why the API server refused to make it.
+    pub pod_refusals: BTreeMap<String, String>,
     pub network_policies: BTreeMap<String, NetworkPolicy>,
     pub budgets: BTreeMap<String, PodDisruptionBudget>,
     pub services: BTreeMap<String, Service>,
@@ -80,6 +84,7 @@ pub async fn observe(client: &Client, http: &Http, stack: &TickStack) -> kube::R
     let mut observed = Observed {
         reports: reports(http, &pods).await,
         claim_warnings: claim_warnings(client, names, &claims).await?,
+        pod_refusals: pod_refusals(client, names, &stateful_sets).await?,
         named_secrets: BTreeMap::new(),
         config_map,
         secret,
@@ -102,22 +107,46 @@ pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
     claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some())
 }
 
-/// Why a claim does not bind is told only in events.
 async fn claim_warnings(
     client: &Client,
     names: &Names,
     claims: &BTreeMap<String, PersistentVolumeClaim>,
 ) -> kube::Result<BTreeMap<String, String>> {
-    if claims.values().all(is_bound) {
+    let unbound = claims.values().filter(|claim| !is_bound(claim)).map(|claim| (claim.uid(), None));
+    latest_events(client, names, "involvedObject.kind=PersistentVolumeClaim,type=Warning", unbound.collect()).await
+}
+
+async fn pod_refusals(
+    client: &Client,
+    names: &Names,
+    sets: &BTreeMap<String, StatefulSet>,
+) -> kube::Result<BTreeMap<String, String>> {
+    let is_short =
+        |set: &&StatefulSet| set.status.as_ref().map(|it| it.replicas) < set.spec.as_ref().and_then(|it| it.replicas);
+    // A refusal from before the operator last changed it was of another template.
+    let changed_at = |set: &StatefulSet| {
+        let own = set.managed_fields().iter().find(|fields| fields.manager.as_deref() == Some(names::MANAGER));
+        own.and_then(|fields| fields.time.clone())
+    };
+    let short = sets.values().filter(is_short).map(|set| (set.uid(), changed_at(set)));
+    latest_events(client, names, "involvedObject.kind=StatefulSet,reason=FailedCreate", short.collect()).await
+}
+
+/// Some causes are told only in events. `since` has, by uid, the objects of interest and the earliest time that counts.
+async fn latest_events(
+    client: &Client,
+    names: &Names,
+    fields: &str,
+    since: BTreeMap<Option<String>, Option<Time>>,
+) -> kube::Result<BTreeMap<String, String>> {
+    if since.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let warnings = ListParams::default().fields("involvedObject.kind=PersistentVolumeClaim,type=Warning").limit(500);
-    let mut events = Api::<Event>::namespaced(client.clone(), &names.namespace).list(&warnings).await?.items;
+    let chosen = ListParams::default().fields(fields).limit(MAX_EVENTS);
+    let mut events = Api::<Event>::namespaced(client.clone(), &names.namespace).list(&chosen).await?.items;
+    events.retain(|event| since.get(&event.involved_object.uid).is_some_and(|since| event.last_timestamp >= *since));
     events.sort_by_key(|event| event.last_timestamp.clone());
-    let about_ours = |Event { involved_object: about, message, .. }| {
-        Some((about.name.filter(|name| claims.get(name).is_some_and(|claim| claim.uid() == about.uid))?, message?))
-    };
-    Ok(events.into_iter().filter_map(about_ours).collect())
+    Ok(events.into_iter().filter_map(|event| event.involved_object.name.zip(event.message)).collect())
 }
 
 async fn list<K>(client: &Client, names: &Names) -> kube::Result<BTreeMap<String, K>>

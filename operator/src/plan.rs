@@ -78,6 +78,7 @@ pub fn plan(stack: &TickStack, observed: &Observed, circumstances: &Circumstance
         circumstances,
         previous,
         default_image: default_image.unwrap_or(circumstances.default_image),
+        proven_image: accepted.as_ref().map(|accepted| &*accepted.proven_image),
         accepted_tls: accepted_spec.as_ref().map_or(&Value::Null, |spec| &spec["tls"]),
     };
     pass.towards(&stack.spec.json).or_else(|fault| match accepted_spec.as_ref().map(|spec| pass.towards(spec)) {
@@ -93,6 +94,7 @@ struct Pass<'a> {
     circumstances: &'a Circumstances<'a>,
     previous: Option<StackConfig>,
     default_image: &'a str,
+    proven_image: Option<&'a str>,
     accepted_tls: &'a Value,
 }
 
@@ -123,9 +125,12 @@ impl Pass<'_> {
         adoption::check(&spec.tables, observed).map_err(Fault::of("ChangeRefused"))?;
 
         let image = spec.image.as_deref().unwrap_or(self.default_image).to_owned();
-        files.extend(objects.files(&config, &secrets, &Accepted::new(stack, written, &image)));
+        let proven_image = self.proven_image.unwrap_or(&image);
         let mut workloads = objects.workloads(&config, &image, circumstances.operator_namespace);
-        let mut replacement = replacement::stage(&mut workloads, &config, names, observed, circumstances.now);
+        let mut replacement =
+            replacement::stage(&mut workloads, proven_image, &config, names, observed, circumstances.now);
+        let proven_image = if replacement.progress.is_none() { &image } else { proven_image };
+        files.extend(objects.files(&config, &secrets, &Accepted::new(stack, written, &image, proven_image)));
         if spec.hibernated {
             replacement::hibernate(&mut workloads, observed);
             replacement = Replacement::default();

@@ -1,7 +1,10 @@
 //! What a pod's own status says.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use k8s_openapi::{
+    api::core::v1::{Pod, PodCondition},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 
 /// A pod is unschedulable for a moment whenever its volume or its node is still being made.
 const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(60);
@@ -21,21 +24,28 @@ pub fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
     let since =
         readiness(pod).and_then(|it| it.last_transition_time.as_ref()).or(pod.metadata.creation_timestamp.as_ref());
     let is_overdue = since.is_some_and(|since| now.duration_since(since.0) > STUCK_AFTER);
-    failure("", pod, now).is_some() || !is_ready(pod) && is_overdue
+    failure("", pod, now).is_some() || is_overdue && !is_ready(pod) && pod.metadata.deletion_timestamp.is_none()
+}
+
+fn unschedulable(pod: &Pod) -> Option<&PodCondition> {
+    pod.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.reason.as_deref() == Some("Unschedulable"))
+}
+
+pub fn why_unscheduled(name: &str, pod: &Pod) -> Option<String> {
+    Some(format!("pod {name}: Unschedulable: {}", unschedulable(pod)?.message.as_deref().unwrap_or_default()))
 }
 
 /// What is wrong with a pod, if waiting will not mend it.
 pub fn failure(name: &str, pod: &Pod, now: Timestamp) -> Option<String> {
     let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let unschedulable = status.conditions.iter().flatten().find(|condition| {
-        condition.reason.as_deref() == Some("Unschedulable")
-            && condition
-                .last_transition_time
-                .as_ref()
-                .is_some_and(|since| now.duration_since(since.0) > SCHEDULING_GRACE)
-    });
-    if let Some(condition) = unschedulable {
-        return Some(format!("pod {name}: Unschedulable: {}", condition.message.as_deref().unwrap_or_default()));
+    let is_overdue = |since: &Time| now.duration_since(since.0) > SCHEDULING_GRACE;
+    if unschedulable(pod).is_some_and(|condition| condition.last_transition_time.as_ref().is_some_and(is_overdue)) {
+        return why_unscheduled(name, pod);
     }
     status.container_statuses.iter().flatten().find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;

@@ -30,9 +30,11 @@ pub struct Replacement {
     pub progress: Option<String>,
 }
 
-/// Puts back the old template in each of the StatefulSets among `workloads` whose turn has not come.
+/// Puts back the old template in each of the StatefulSets among `workloads` whose turn has not come. One that
+/// does not exist starts with `proven_image`, and then waits its turn like the others.
 pub fn stage(
     workloads: &mut [Value],
+    proven_image: &str,
     config: &StackConfig,
     names: &Names,
     observed: &Observed,
@@ -53,11 +55,24 @@ pub fn stage(
         let (slot, pod) = (process.slot(), pod_of(process.slot()));
         // A revision also differs after `kubectl rollout restart`.
         let revision = current_set(slot).and_then(|set| set.status.as_ref()?.update_revision.as_ref());
-        let is_outdated = pod.is_some_and(|pod| {
-            pod.annotations().get(DIGEST_ANNOTATION) != Some(&digests[&set_of(slot)])
-                || revision.is_some_and(|revision| pod.labels().get(REVISION_LABEL) != Some(revision))
-        });
-        Member { slot, is_outdated, health: health(process, pod, observed, now) }
+        let digest = &digests[&set_of(slot)];
+        let is_outdated = match (pod, observed.stateful_sets.get(&set_of(slot))) {
+            (Some(pod), _) => {
+                pod.annotations().get(DIGEST_ANNOTATION) != Some(digest)
+                    || revision.is_some_and(|revision| pod.labels().get(REVISION_LABEL) != Some(revision))
+            }
+            // The one on its way will be, unless the stack is waking.
+            (None, Some(set)) => {
+                digest_of(set) != Some(digest) && set.spec.as_ref().is_some_and(|it| it.replicas != Some(0))
+            }
+            (None, None) => false,
+        };
+        let is_refused = pod.is_none() && observed.pod_refusals.contains_key(&set_of(slot));
+        Member {
+            slot,
+            is_outdated,
+            health: if is_refused { Health::Stuck } else { health(process, pod, observed, now) },
+        }
     };
     let members: Vec<_> = config.processes.iter().map(member).collect();
     let next = to_replace(&members);
@@ -67,9 +82,13 @@ pub fn stage(
     for (name, set) in &mut sets {
         let must_wait = outdated.contains(name) && !next.now.iter().any(|&slot| set_of(slot) == *name);
         let old = observed.stateful_sets.get(name).and_then(|live| live.annotations().get(TEMPLATE_ANNOTATION));
-        match old.filter(|_| must_wait).and_then(|old| serde_json::from_str(old).ok()) {
-            Some(old) => set["spec"]["template"] = old,
-            None => set["spec"]["template"]["metadata"]["annotations"] = json!({DIGEST_ANNOTATION: digests[name]}),
+        let template = &mut set["spec"]["template"];
+        if !observed.stateful_sets.contains_key(name) {
+            template["spec"]["containers"][0]["image"] = json!(proven_image);
+        }
+        template["metadata"]["annotations"] = json!({DIGEST_ANNOTATION: names::digest(template)});
+        if let Some(old) = old.filter(|_| must_wait).and_then(|old| serde_json::from_str(old).ok()) {
+            *template = old;
         }
         set["metadata"]["annotations"] = json!({TEMPLATE_ANNOTATION: set["spec"]["template"].to_string()});
     }
@@ -103,10 +122,13 @@ fn stateful_sets(workloads: &mut [Value]) -> impl Iterator<Item = &mut Value> {
     workloads.iter_mut().filter(|object| object["kind"] == "StatefulSet")
 }
 
+fn digest_of(set: &StatefulSet) -> Option<&String> {
+    set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?.get(DIGEST_ANNOTATION)
+}
+
 /// Whether its controller has seen the template with this digest.
 fn has_template(set: &StatefulSet, digest: &str) -> bool {
-    let annotations = set.spec.as_ref().and_then(|spec| spec.template.metadata.as_ref()?.annotations.as_ref());
-    annotations.and_then(|all| all.get(DIGEST_ANNOTATION)).is_some_and(|own| own == digest)
+    digest_of(set).is_some_and(|own| own == digest)
         && set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation)
 }
 

@@ -112,6 +112,8 @@ impl Outcome<'_> {
             let (pod, set) = (pod(process), names.stateful_set(process.role, process.shard));
             if !observed.pods.contains_key(&pod) {
                 Some(format!("pod {pod} has not been created (see the events of StatefulSet {set})"))
+            } else if let Some(cause) = pod_state::why_unscheduled(&pod, &observed.pods[&pod]) {
+                Some(cause)
             } else if let Some(straggler) = plan.stragglers.iter().find(|straggler| straggler.name == process.name) {
                 Some(straggler.to_string())
             } else {
@@ -125,7 +127,7 @@ impl Outcome<'_> {
     }
 
     fn fault(&self, processes: &[Process]) -> Option<Fault> {
-        let Observed { claims, claim_warnings, pods, .. } = self.observed;
+        let Observed { claims, claim_warnings, pods, pod_refusals, .. } = self.observed;
         let deleted = claims.iter().filter(|(_, claim)| claim.metadata.deletion_timestamp.is_some());
         let deleted: Vec<_> =
             deleted.map(|(name, _)| format!("claim {name} and its rows will go when its pod does")).collect();
@@ -139,7 +141,9 @@ impl Outcome<'_> {
         let (names, mounting) = (Names::of(self.stack), if pods.is_empty() { &[] } else { processes });
         let unbound = claims_of(&names, mounting).map(|(name, _)| name).filter(is_overdue);
         let unbound: Vec<_> = unbound.map(|name| self.unbound(&name)).collect();
-        let failing: Vec<_> = pods.iter().filter_map(|(name, pod)| pod_state::failure(name, pod, self.now)).collect();
+        let failing: Vec<_> = (pod_refusals.values().cloned())
+            .chain(pods.iter().filter_map(|(name, pod)| pod_state::failure(name, pod, self.now)))
+            .collect();
         (self.plan.as_ref().map_or_else(|fault| Some(fault.clone()), |plan| plan.fault.clone()))
             .or(Fault::listing("ApplyFailed", &self.applied.failures))
             .or(Fault::listing("ClaimDeleted", &deleted))
@@ -156,7 +160,7 @@ impl Outcome<'_> {
     fn sharding(&self, config: &StackConfig) -> ShardingStatus {
         let reports = &self.observed.reports;
         let draining = |shard| {
-            let waiting_for = config.drain_waits_for(shard, reports).unwrap_or("the shards above it to retire".into());
+            let waiting_for = config.drain_waits_for(shard, reports).unwrap_or("its turn to retire".into());
             DrainingShard { shard, waiting_for }
         };
         ShardingStatus {
@@ -199,7 +203,9 @@ impl Outcome<'_> {
 
     /// Rows flow without discovery or a wdb, and with any one replica of the other roles.
     fn missing_parts(&self, config: Option<&StackConfig>) -> Vec<String> {
-        let (Some(config), names) = (config, Names::of(self.stack)) else { return vec!["nothing has started".into()] };
+        let (Some(config), names) = (config, Names::of(self.stack)) else {
+            return vec!["no configuration has been published".into()];
+        };
         let services = Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| names.client_service(role));
         let services = services.filter(|name| !self.observed.services.contains_key(name));
         let is_needed = |process: &Process| match process.role {

@@ -40,7 +40,10 @@ impl Tls {
                 }
                 _ => "check that the stack has spec.tls".into(),
             };
-            io::Error::new(ErrorKind::InvalidData, format!("TLS failed ({error}): {advice}"))
+            io::Error::new(
+                ErrorKind::InvalidData,
+                format!("TLS failed ({}): {advice}", tickstack_tls::in_plain_words(&error.to_string())),
+            )
         })?;
         Ok(Box::new(StreamOwned::new(self.0, socket)))
     }

@@ -56,7 +56,7 @@ subjects:
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
-# Only events say why a claim does not bind.
+# Only events say why a claim does not bind, or a pod cannot be made.
 - apiGroups: [""]
   resources: [events]
   verbs: [list]

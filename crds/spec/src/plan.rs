@@ -56,7 +56,14 @@ pub fn next_step(
     }
     if *next == *previous {
         let mut awaited = stragglers(previous, secrets_revision, reports);
-        if awaited.is_empty() {
+        let has_read =
+            |report: &Report| (report.config_revision, report.secrets_revision) == (next.revision, secrets_revision);
+        if next.internal_tls != internal_tls(spec)
+            && next.processes.iter().all(|it| it.report(reports).is_some_and(has_read))
+        {
+            // They need not be ready: an expired certificate may be why they are not.
+            next.internal_tls = next.internal_tls.towards(internal_tls(spec));
+        } else if awaited.is_empty() {
             awaited = advance(&mut next, spec, reports);
             next.processes = processes(spec, &next, site.address_of);
         }
@@ -98,13 +105,10 @@ fn with_settings(spec: &Spec, site: Site, previous: Option<&StackConfig>) -> Box
 }
 
 fn advance(config: &mut StackConfig, spec: &Spec, reports: &[Report]) -> Vec<Straggler> {
-    if !config.rollout.is_complete() {
-        config.rollout = config.rollout.advanced();
-    } else if config.internal_tls != internal_tls(spec) {
-        config.internal_tls = config.internal_tls.towards(internal_tls(spec));
-    } else {
+    if config.rollout.is_complete() {
         return reshard::advance(config, spec, reports);
     }
+    config.rollout = config.rollout.advanced();
     Vec::new()
 }
 

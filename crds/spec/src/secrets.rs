@@ -82,7 +82,9 @@ pub fn secrets(spec: &Spec, sources: &Sources) -> (Secrets, Problems) {
 fn certificate(Tls { secret_name, internal, .. }: &Tls, sources: &Sources) -> Result<Certificate, String> {
     let text = |key| find(sources.available, secret_name, key).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     let (chain, key) = (text("tls.crt")?, text("tls.key")?);
-    let certificate = Certificate { chain, key, authorities: internal.then(|| text("ca.crt")).transpose()? };
+    let no_authority = |_| format!("Secret {secret_name:?} has no key \"ca.crt\", which `internal` needs");
+    let certificate =
+        Certificate { chain, key, authorities: internal.then(|| text("ca.crt")).transpose().map_err(no_authority)? };
     (sources.check_certificate)(&certificate).map_err(|reason| format!("Secret {secret_name:?}: {reason}"))?;
     Ok(certificate)
 }

@@ -1,6 +1,9 @@
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
-use super::{BAD_IMAGE, Cluster};
+use super::{BAD_IMAGE, Cluster, NOW};
+use crate::observe::Observed;
 
 fn images(cluster: &Cluster, wanted: &str) -> Vec<String> {
     let sets = cluster.observed.stateful_sets.iter();
@@ -89,4 +92,35 @@ fn hibernation_stops_routers_first_and_tickerplants_last() {
     assert_eq!(cluster.status(&Default::default()).conditions[1].reason, "Hibernated");
     cluster.edit(json!({"image": "new"})).settle();
     assert_eq!((cluster.observed.pods.len(), images(&cluster, "new").len(), cluster.replaced.len()), (8, 8, 0));
+}
+
+#[test]
+fn a_stalled_image_reaches_no_pod_that_is_evicted_and_no_statefulset_that_is_made() {
+    let mishaps: [fn(&mut Observed); 3] = [
+        |observed| {
+            let pod = observed.pods.get_mut("s-rdb-0-0").unwrap();
+            (pod.metadata.creation_timestamp, pod.metadata.deletion_timestamp) =
+                (Some(Time(Timestamp::MIN)), Some(Time(NOW)));
+        },
+        |observed| _ = observed.pods.remove("s-rdb-0-0"),
+        |observed| _ = (observed.pods.remove("s-router-0"), observed.stateful_sets.remove("s-router")),
+    ];
+    for mishap in mishaps {
+        let mut cluster = Cluster::running(json!({}));
+        cluster.edit(json!({"image": BAD_IMAGE})).settle();
+        mishap(&mut cluster.observed);
+        cluster.edit(json!({"image": BAD_IMAGE, "shards": 2})).settle();
+        assert_eq!(images(&cluster, BAD_IMAGE), ["s-discovery"]);
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_be_made_is_named_and_takes_the_correction_out_of_turn() {
+    let mut cluster = Cluster::running(json!({"roles": {"tickerplant": {"priorityClassName": "typo"}}}));
+    cluster.observed.pods.remove("s-tickerplant-0-0");
+    cluster.observed.pod_refusals.insert("s-tickerplant-0".into(), "no such class".into());
+    cluster.report("rdb-0-0").waiting_for = Some("the tickerplant".into());
+    assert_eq!(cluster.status(&Default::default()).conditions[3].message, "no such class");
+    cluster.edit(json!({})).pass();
+    assert!(!json!(cluster.observed.pods["s-tickerplant-0-0"]).to_string().contains("typo"));
 }

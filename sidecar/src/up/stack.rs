@@ -262,8 +262,9 @@ fn admit(manifest: &Manifest, folder: &Folder, config: Option<&StackConfig>, old
     let (available, new_token) = (&manifest.secrets, &|| hex::encode(token));
     let sources = Sources { available, previous: old, config, new_token, check_certificate: &tickstack_tls::check };
     let (new, problems) = secrets(&manifest.spec, &sources);
-    (problems.into_result())
-        .map_err(|problems| listed("`tickstack up` needs every Secret, and in the manifest's own file", problems))?;
+    (problems.into_result()).map_err(|problems| {
+        listed("the Secrets in the manifest's own file, which are all that `tickstack up` reads, will not do", problems)
+    })?;
     if old != Some(&new) {
         folder.replace(SECRETS, &new)?;
     }

@@ -5,6 +5,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa, KeyPair};
 use serde_json::json;
 use tickstack_kdb::ipc::{Client, ClientError};
+use tickstack_spec::Certificate;
 
 use crate::harness::*;
 use crate::shard_folder::pids;
@@ -104,4 +105,22 @@ fn tls_between_roles_is_turned_on_renewed_and_turned_off_under_traffic() {
     });
     assert!(authority.connect(&stack, "gateway-0").is_err());
     assert_eq!(pids(&stack), before);
+}
+
+#[test]
+fn a_certificate_that_cannot_serve_is_refused_in_plain_words() {
+    let refusal = |change: fn(&mut CertificateParams), is_own_key: bool, is_internal: bool| {
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]).unwrap());
+        change(&mut params);
+        let chain = params.self_signed(&key).unwrap().pem();
+        let key = if is_own_key { key } else { KeyPair::generate().unwrap() }.serialize_pem();
+        tickstack_tls::check(&Certificate { authorities: is_internal.then(|| chain.clone()), chain, key })
+            .err()
+            .unwrap_or_default()
+    };
+    assert_eq!(refusal(|_| (), true, true), "");
+    assert_eq!(refusal(|it| it.not_after = rcgen::date_time_ymd(2001, 1, 1), true, false), "tls.crt has expired");
+    assert_eq!(refusal(|it| it.not_before = rcgen::date_time_ymd(2999, 1, 1), true, false), "tls.crt is not valid yet");
+    assert!(refusal(|_| (), false, false).contains("the key is not that of the first certificate"));
+    assert!(refusal(|it| it.is_ca = IsCa::Ca(BasicConstraints::Unconstrained), true, true).contains("CA:FALSE"));
 }

@@ -92,6 +92,7 @@ fn a_retry_is_recognised_after_its_shard_has_retired_and_the_stack_restarted() {
     };
     send(&stack, 1);
     stack.apply(&one_shard());
+    stack.kill("tickerplant-0");
     close(&stack, "2024.01.02");
     wait_until_retired(&stack, 1);
     stack.restart_at("2024-01-02T13:00:00Z");

@@ -4,7 +4,9 @@ mod peer_verifier;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+use rustls::Error::InvalidCertificate;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -70,19 +72,37 @@ pub fn internal_name() -> ServerName<'static> {
 pub fn check(certificate: &Certificate) -> Result<(), String> {
     let check = || {
         Endpoint::new(certificate)?;
+        // Dates are checked before the issuer, so no authority is needed for that.
+        let dated =
+            PeerVerifier::new(RootCertStore::empty().into()).verify(&chain(certificate)?[0], &[], UnixTime::now());
+        match dated {
+            Err(InvalidCertificate(Expired | ExpiredContext { .. })) => bail!("tls.crt has expired"),
+            Err(InvalidCertificate(NotValidYet | NotValidYetContext { .. })) => bail!("tls.crt is not valid yet"),
+            _ => {}
+        }
         let Some(authorities) = &certificate.authorities else { return Ok(()) };
         let (roots, chain, now) = (Arc::new(roots(authorities.as_bytes())?), chain(certificate)?, UnixTime::now());
         let as_client = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
             .build()?
             .verify_client_cert(&chain[0], &chain[1..], now);
         as_client.and_then(|_| PeerVerifier::new(roots).verify(&chain[0], &chain[1..], now)).context(
-            "for TLS between roles, tls.crt must be in date, signed by ca.crt, no authority itself, and good for both \
+            "for TLS between roles, tls.crt must be signed by ca.crt, no authority itself, and good for both \
              server auth and client auth",
         )
     };
-    // The message goes into a status, which must not change with the time of day.
-    let without_times = |text: String| text.split(": verification time").next().unwrap_or_default().to_owned();
-    check().map_err(|error: anyhow::Error| without_times(format!("{error:#}")))
+    check().map_err(|error: anyhow::Error| in_plain_words(&format!("{error:#}")))
+}
+
+/// rustls gives some common mistakes only by their names in its code. The result does not change with the time of day.
+pub fn in_plain_words(error: &str) -> String {
+    let meanings = [
+        ("CaUsedAsEndEntity", "the certificate is an authority's; make it with basicConstraints=CA:FALSE"),
+        ("UnsupportedCertVersion", "the certificate is of version 1; give it a subjectAltName"),
+        ("KeyMismatch", "the key is not that of the first certificate, which must be the stack's own"),
+    ];
+    let error = error.split(": verification time").next().unwrap_or_default();
+    let meaning = meanings.iter().find(|(name, _)| error.contains(name));
+    meaning.map_or_else(|| error.into(), |(_, meaning)| format!("{error}: {meaning}"))
 }
 
 /// The certificates in PEM text, as authorities.

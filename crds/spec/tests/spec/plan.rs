@@ -101,7 +101,10 @@ fn tls_between_roles_is_dialled_before_it_is_required_and_after() {
         [(on, InternalTls::Dialled), (on, InternalTls::Required), (off, InternalTls::Dialled), (off, InternalTls::Off)]
     {
         assert!(matches!(step(lines, Some(&config), &[]), Step::Wait(_)));
-        config = publish(lines, Some(&config));
+        let mut unready = reports(&config);
+        unready[0].waiting_for = Some("a peer whose certificate has expired".into());
+        let Step::Publish(next) = step(lines, Some(&config), &unready) else { panic!("did not go on") };
+        config = *next;
         assert_eq!(config.internal_tls, expected);
     }
     assert_eq!(publish(on, None).internal_tls, InternalTls::Required);
