@@ -68,8 +68,9 @@ impl Merge {
 
     /// False while the shard waits for the others.
     pub fn may_read(&self, shard: usize) -> bool {
-        let has_reached = |(other, place): (&Stream, &Place)| other.place() >= *place;
-        !self.is_ahead(shard) && self.streams.iter().zip(&self.streams[shard].after).all(has_reached)
+        // Never for itself: a subscriber to one tickerplant has one stream, whichever shard's that is.
+        let mut others = self.streams.iter().zip(&self.streams[shard].after).enumerate().filter(|it| it.0 != shard);
+        !self.is_ahead(shard) && others.all(|(_, (other, place))| other.place() >= *place)
     }
 
     fn is_ahead(&self, shard: usize) -> bool {

@@ -141,3 +141,14 @@ fn a_second_edit_takes_over_from_one_that_is_stuck() {
         (q("1 2 3"), q("1"))
     );
 }
+
+#[test]
+fn a_subscriber_to_one_tickerplant_is_not_held_up_by_a_new_pin() {
+    let stack = Stack::start(MANIFEST);
+    let (mut feed, mut subscriber) = (stack.router(), stack.connect("tickerplant-1"));
+    subscriber.query(".u.sub[`trade;`]").unwrap();
+    (0..3).for_each(|_| publish(&mut feed, "trade", "(`A;1f;1)"));
+    stack.apply(&MANIFEST.replace("strategy: alphabet", "strategy: alphabet, pins: [{symbol: A, shard: 1}]"));
+    publish(&mut feed, "trade", "(`A;1f;2)");
+    assert_eq!(receive_sizes(&mut subscriber, 1), [2]);
+}
