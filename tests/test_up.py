@@ -269,7 +269,7 @@ def test_check_names_a_file_that_it_cannot_read(tmp_path):
     assert f"cannot read {tmp_path}/absent.yaml" in fails("check", "-f", tmp_path / "absent.yaml")
 
 
-def test_a_lost_data_folder_is_refused_unless_the_stack_never_had_a_wdb(launch, stack):
+def test_a_lost_data_folder_is_refused_until_the_loss_is_accepted_and_then_rebuilt_from_the_logs(launch, stack):
     stack.publish("trade", TWO_TRADES)
     stack.up.stop()
     for entry in (stack.data / "shard-1").iterdir():
@@ -280,9 +280,7 @@ def test_a_lost_data_folder_is_refused_unless_the_stack_never_had_a_wdb(launch, 
     again.stop()
     assert "ready" not in again.stdout
 
-    config = json.loads((stack.data / "config.json").read_text())
-    config["processes"] = [one for one in config["processes"] if one["role"] not in ("wdb", "idb", "hdb")]
-    (stack.data / "config.json").write_text(json.dumps(config))
+    (stack.data / "config.json").unlink()
     assert launch.stack(data=stack.data).query("exec sym from trade") == ["AAPL", "XOM"]
 
 
