@@ -3,12 +3,13 @@
 import base64
 import json
 import re
+import socket
 import ssl
 import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -170,6 +171,16 @@ class Stack:
     def host(self, service: str) -> str:
         """It resolves only beside the private cluster."""
         return f"{self.name}-{service}.{self.cluster.namespace}.svc.cluster.local"
+
+    def wait_until_reachable(self) -> None:
+        """A Service leads to a ready pod only once kube-proxy has caught up."""
+
+        def is_reachable(service: str) -> bool:
+            with suppress(OSError), socket.create_connection((self.host(service), PORTS[service]), timeout=2):
+                return True
+            return False
+
+        eventually(lambda: is_reachable("router") and is_reachable("gateway"), "the Services lead to their pods")
 
     def connect_directly(self, service: str, user: str, password: str, port: int | None = None) -> Connection:
         return Connection(self.host(service), port or PORTS[service.split("-")[0]], user, password, self.tls)

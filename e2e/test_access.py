@@ -74,6 +74,7 @@ def stack(cluster: Cluster, folder: Path) -> Iterator[Stack]:
     cluster.apply(guarded)
     stack = Stack(cluster, "guarded", tls=ssl.create_default_context(cafile=folder / "ca.crt"))
     stack.wait_until_ready()
+    stack.wait_until_reachable()
     yield stack
     stack.delete()
 

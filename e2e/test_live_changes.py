@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ def stack(cluster: Cluster) -> Iterator[Stack]:
     stack = Stack(cluster, "live")
     cluster.apply(manifest(stack.name, **{**UNHURRIED, "shards": 2, "writedown": {"interval": "3s"}}))
     stack.wait_until_ready()
+    stack.wait_until_reachable()
     yield stack
     stack.delete()
 
@@ -133,13 +135,13 @@ def test_a_new_image_goes_out_in_order(stack: Stack, traffic: Traffic) -> None:
     earlier = len(stack.events("Replaced"))
     with traffic.running(may_reconnect=True):
         stack.patch(image=NEXT_IMAGE)
-        gateway = stack.containers()["live-gateway-0"]
-        eventually(lambda: any("tickerplant-2" in note for note in stack.events("Replaced")), "the shards are replaced")
-        assert not any(traffic.reconnections.values()) or stack.containers()["live-gateway-0"] != gateway
         stack.wait_until_ready()
         assert {pod["spec"]["containers"][0]["image"] for pod in stack.objects("pods").values()} == {NEXT_IMAGE}
-    order = [note.replace("Pod live-", "").replace(";", "") for note in stack.events("Replaced")[earlier:]]
-    assert order == [
+    assert traffic.lost_connections == {"feed": 1, "subscriber": 1, "queries": 1}
+    order = [pod.removeprefix("Pod live-") for note in stack.events("Replaced")[earlier:] for pod in note.split("; ")]
+    # Pods that go side by side may do so in any order.
+    turns = groupby(order, key=lambda pod: (pod.split("-")[0], pod.endswith("-0-0")))
+    assert [" ".join(sorted(pods)) for _, pods in turns] == [
         *("discovery-0", "hdb-0-0", "idb-0-0", "rdb-0-0", "wdb-0-0", "tickerplant-0-0"),
         *("hdb-1-0 hdb-2-0 hdb-3-0", "idb-1-0 idb-2-0", "rdb-1-0 rdb-2-0", "wdb-1-0 wdb-2-0 wdb-3-0"),
         *("tickerplant-1-0 tickerplant-2-0", "gateway-0", "router-0"),

@@ -25,7 +25,7 @@ class Traffic:
         self.stack, self.password = stack, stack.admin_password()
         self.acknowledged = self.answers = 0
         self.may_reconnect = False
-        self.reconnections = {"feed": 0, "subscriber": 0, "queries": 0}
+        self.lost_connections = {"feed": 0, "subscriber": 0, "queries": 0}
         self.ended_dates = 0
         self.next_push: dict[str, int] = {}
         self.is_over = threading.Event()
@@ -59,13 +59,14 @@ class Traffic:
     def keep_connected(self, name: str, service: str, work: Callable[[Connection], None]) -> None:
         try:
             while not self.is_over.is_set():
+                connection = None
                 try:
                     with closing(self.stack.connect_directly(service, "admin", self.password)) as connection:
                         work(connection)
                 except (OSError, LoginRefusedError):
                     if not self.may_reconnect:
                         raise
-                    self.reconnections[name] += 1
+                    self.lost_connections[name] += connection is not None
                     time.sleep(0.5)
         finally:
             self.is_over.set()
