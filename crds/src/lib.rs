@@ -8,11 +8,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
-use tickstack_spec::{Problems, Spec};
+use tickstack_spec::Spec;
 
 /// A spec as the API server holds it.
 ///
-/// It stays JSON until [`read`](Self::read), because one resource that failed to deserialize would stop the watch on
+/// It stays JSON until [`Spec::read`], because one resource that failed to deserialize would stop the watch on
 /// all of them. Its schema is that of [`Spec`].
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -36,12 +36,6 @@ use tickstack_spec::{Problems, Spec};
 )]
 pub struct TickStackSpec {
     pub json: serde_json::Value,
-}
-
-impl TickStackSpec {
-    pub fn read(&self) -> Result<Spec, Problems> {
-        Spec::read(&self.json)
-    }
 }
 
 impl JsonSchema for TickStackSpec {

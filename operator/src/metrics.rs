@@ -10,7 +10,7 @@ use crate::names::Names;
 
 pub struct Metrics {
     registry: Registry,
-    pub is_leader: IntGauge,
+    is_leader: IntGauge,
     pub passes: IntCounterVec,
     pub pass_seconds: Histogram,
     pub changes: IntCounterVec,

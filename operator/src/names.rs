@@ -54,6 +54,10 @@ impl Volume {
         if role == Role::Tickerplant { Some(Self::Log) } else { role.uses_shard_folder().then_some(Self::Data) }
     }
 
+    pub fn written_by(role: Role) -> Option<Self> {
+        Self::mounted_by(role).filter(|volume| volume.writer() == role)
+    }
+
     pub fn writer(self) -> Role {
         match self {
             Self::Log => Role::Tickerplant,
@@ -120,13 +124,13 @@ impl Names {
         format!("{}-pods", self.stateful_set(role, shard))
     }
 
-    pub fn pod(&self, role: Role, shard: Option<u32>, replica: u32) -> String {
+    pub fn pod(&self, Slot { role, shard, replica }: Slot) -> String {
         format!("{}-{replica}", self.stateful_set(role, shard))
     }
 
     /// The name stops at `svc`: a pod's search path supplies the cluster's domain, whatever that is.
-    pub fn address(&self, Slot { role, shard, replica }: Slot) -> Address {
-        let (pod, service) = (self.pod(role, shard, replica), self.headless_service(role, shard));
+    pub fn address(&self, slot @ Slot { role, shard, .. }: Slot) -> Address {
+        let (pod, service) = (self.pod(slot), self.headless_service(role, shard));
         let today_port = (role == Role::Gateway).then_some(TODAY_PORT);
         Address {
             host: format!("{pod}.{service}.{}.svc", self.namespace),

@@ -19,11 +19,12 @@ use k8s_openapi::{
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 use tickstack_crds::TickStack;
-use tickstack_spec::{Report, SecretData, Secrets, StackConfig};
+use tickstack_spec::{Process, Report, SecretData, Secrets, StackConfig};
 
 use crate::{
     accepted,
     names::{self, Names},
+    pod_state,
 };
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,6 +55,12 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// The report of a process whose pod is ready, and which waits for nothing.
+    pub fn serving(&self, names: &Names, process: &Process) -> Option<&Report> {
+        let is_ready = self.pods.get(&names.pod(process.slot())).is_some_and(pod_state::is_ready);
+        process.report(&self.reports).filter(|report| is_ready && report.waiting_for.is_none())
+    }
+
     /// The configuration last published.
     pub fn config(&self) -> Option<serde_json::Result<StackConfig>> {
         Some(serde_json::from_str(self.config_map.as_ref()?.data.as_ref()?.get(names::CONFIG_KEY)?))

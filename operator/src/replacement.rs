@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tickstack_spec::{Health, Member, Process, Role, Slot, StackConfig, roles_to_stop, to_replace};
@@ -46,7 +46,7 @@ pub fn stage(
     let digests: BTreeMap<_, _> =
         sets.iter().map(|(name, set)| (name.clone(), names::digest(&set["spec"]["template"]))).collect();
     let set_of = |slot: Slot| names.stateful_set(slot.role, slot.shard);
-    let pod_of = |slot: Slot| observed.pods.get(&names.pod(slot.role, slot.shard, slot.replica));
+    let pod_of = |slot: Slot| observed.pods.get(&names.pod(slot));
     // Only then does a deleted pod come back with the new template.
     let current_set =
         |slot| observed.stateful_sets.get(&set_of(slot)).filter(|set| has_template(set, &digests[&set_of(slot)]));
@@ -67,12 +67,7 @@ pub fn stage(
             }
             (None, None) => false,
         };
-        let is_refused = pod.is_none() && observed.pod_refusals.contains_key(&set_of(slot));
-        Member {
-            slot,
-            is_outdated,
-            health: if is_refused { Health::Stuck } else { health(process, pod, observed, now) },
-        }
+        Member { slot, is_outdated, health: health(process, names, observed, now) }
     };
     let members: Vec<_> = config.processes.iter().map(member).collect();
     let next = to_replace(&members);
@@ -132,12 +127,13 @@ fn has_template(set: &StatefulSet, digest: &str) -> bool {
         && set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation)
 }
 
-fn health(process: &Process, pod: Option<&Pod>, observed: &Observed, now: Timestamp) -> Health {
-    match (pod, process.report(&observed.reports)) {
-        (Some(pod), Some(report)) if pod_state::is_ready(pod) && report.waiting_for.is_none() => {
-            Health::Serving(report.standing.clone())
-        }
-        (Some(pod), _) if pod_state::is_stuck(pod, now) => Health::Stuck,
-        _ => Health::Starting,
+fn health(process: &Process, names: &Names, observed: &Observed, now: Timestamp) -> Health {
+    if let Some(report) = observed.serving(names, process) {
+        return Health::Serving(report.standing.clone());
     }
+    let is_stuck = match observed.pods.get(&names.pod(process.slot())) {
+        Some(pod) => pod_state::is_stuck(pod, now),
+        None => observed.pod_refusals.contains_key(&names.stateful_set(process.role, process.shard)),
+    };
+    if is_stuck { Health::Stuck } else { Health::Starting }
 }

@@ -107,7 +107,7 @@ impl Outcome<'_> {
                 _ => None,
             }
         });
-        let pod = |process: &Process| names.pod(process.role, process.shard, process.replica);
+        let pod = |process: &Process| names.pod(process.slot());
         let processes = plan.config.processes.iter().filter_map(|process| {
             let (pod, set) = (pod(process), names.stateful_set(process.role, process.shard));
             if !observed.pods.contains_key(&pod) {
@@ -189,9 +189,7 @@ impl Outcome<'_> {
     }
 
     fn serves(&self, process: &Process) -> bool {
-        let pod = self.observed.pods.get(&Names::of(self.stack).pod(process.role, process.shard, process.replica));
-        pod.is_some_and(pod_state::is_ready)
-            && process.report(&self.observed.reports).is_some_and(|it| it.waiting_for.is_none())
+        self.observed.serving(&Names::of(self.stack), process).is_some()
     }
 
     /// In the order of the processes: reports come in any, which would rewrite the status at every pass.
@@ -223,7 +221,7 @@ impl Outcome<'_> {
 
 fn claims_of(names: &Names, processes: &[Process]) -> impl Iterator<Item = (String, Volume)> {
     processes.iter().filter_map(|process| {
-        let volume = Volume::mounted_by(process.role).filter(|volume| volume.writer() == process.role)?;
+        let volume = Volume::written_by(process.role)?;
         Some((names.claim(volume, process.shard?), volume))
     })
 }

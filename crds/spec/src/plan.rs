@@ -50,7 +50,7 @@ pub fn next_step(
     if let Err(problems) = check_tables_extend(&previous.tables, &spec.tables) {
         return Step::Refuse(problems);
     }
-    let logs = |config: &StackConfig| config.processes.iter().filter(|it| it.role == Role::Tickerplant).count();
+    let logs = |config: &StackConfig| config.of_role(Role::Tickerplant).count();
     if logs(&next) > logs(previous) {
         next.opens_on = next.opens_on.max(reshard::open_date(reports));
     }

@@ -68,6 +68,10 @@ impl StackConfig {
         })
     }
 
+    pub fn has_retired(&self, shard: u32) -> bool {
+        self.retired().any(|(retired, _)| retired == shard)
+    }
+
     /// Whether the stack has a step of its own to take some time, with no edit.
     pub fn is_draining(&self) -> bool {
         !self.draining().is_empty() || self.removed.values().any(|removal| matches!(removal, Removal::Leaving(_)))
@@ -126,7 +130,7 @@ impl StackConfig {
         news
     }
 
-    fn of_role(&self, role: Role) -> impl Iterator<Item = &Process> {
+    pub(crate) fn of_role(&self, role: Role) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(move |process| process.role == role)
     }
 }

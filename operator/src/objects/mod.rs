@@ -58,9 +58,7 @@ impl<'a> Objects<'a> {
     /// Everything else that the processes of `config` need. Policies come before the pods that they guard.
     pub fn workloads(&self, config: &StackConfig, image: &str, operator_namespace: &str) -> Vec<Value> {
         let groups = || config.processes.iter().filter(|it| it.replica == 0).map(|it| (it.role, it.shard));
-        let claims = groups().filter_map(|(role, shard)| {
-            Some(self.claim(Volume::mounted_by(role).filter(|volume| volume.writer() == role)?, shard?))
-        });
+        let claims = groups().filter_map(|(role, shard)| Some(self.claim(Volume::written_by(role)?, shard?)));
         let policies = Role::ALL.into_iter().filter_map(|role| self.network_policy(role, operator_namespace));
         let fronts = Role::ALL.into_iter().filter(|role| role.faces_clients()).map(|role| self.client_service(role));
         let sets = groups()

@@ -128,7 +128,7 @@ impl Cluster {
         }
         let (names, config) = (Names::of(&self.stack), &plan.config);
         let runs = |it: &&tickstack_spec::Process| {
-            observed.pods.get(&names.pod(it.role, it.shard, it.replica)).is_some_and(crate::pod_state::is_ready)
+            observed.pods.get(&names.pod(it.slot())).is_some_and(crate::pod_state::is_ready)
         };
         let reports = config.processes.iter().filter(runs).map(|process| Report {
             name: process.name.clone(),

@@ -26,13 +26,13 @@ impl Offset {
 }
 
 pub(crate) fn put_position(out: &mut Vec<u8>, position: Position) {
-    out.extend_from_slice(&position.date.0.to_le_bytes());
-    out.extend_from_slice(&position.messages.to_le_bytes());
+    Place::of(position).put(out);
     out.extend_from_slice(&position.side.to_le_bytes());
 }
 
 pub(crate) fn read_position(reader: &mut Reader) -> Result<Position, DecodeError> {
-    Ok(Position { date: Date(reader.fixed()?), messages: reader.fixed()?, side: reader.fixed()? })
+    let Place(date, messages) = Place::read(reader)?;
+    Ok(Position { date, messages, side: reader.fixed()? })
 }
 
 /// A date, and a count of its log's messages.
@@ -78,7 +78,7 @@ impl Runs {
         let index = self.0.iter().rposition(|start| start.run == offset.run)?;
         let Some(&Offset { position: cut, .. }) = self.0.get(index + 1) else { return Some(offset.position) };
         // A cut that took only other kinds of record lost no rows.
-        let kept = (offset.position.date, offset.position.messages) <= (cut.date, cut.messages);
+        let kept = Place::of(offset.position) <= Place::of(cut);
         kept.then(|| offset.position.min(cut))
     }
 

@@ -99,6 +99,11 @@ impl Stack {
         std::fs::read_to_string(self.path("log")).unwrap()
     }
 
+    /// The entries of `processes.json`.
+    pub fn processes(&self) -> Vec<serde_json::Value> {
+        serde_json::from_slice(&std::fs::read(self.path("data/processes.json")).unwrap()).unwrap()
+    }
+
     /// A number from the process's entry in `processes.json`.
     pub fn field(&self, name: &str, field: &str) -> u64 {
         eventually(|| {

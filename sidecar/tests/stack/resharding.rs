@@ -12,9 +12,8 @@ fn with_shards(manifest: &str, shards: u32) -> String {
 }
 
 fn roles_of(stack: &Stack, shard: u32) -> Vec<String> {
-    let listed: Vec<serde_json::Value> =
-        serde_json::from_slice(&std::fs::read(stack.path("data/processes.json")).unwrap()).unwrap();
-    listed
+    stack
+        .processes()
         .iter()
         .filter(|process| process["shard"] == shard)
         .map(|process| process["role"].as_str().unwrap().into())

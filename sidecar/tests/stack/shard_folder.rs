@@ -93,6 +93,5 @@ pub fn wait_for_status(stack: &Stack, name: &str, constraints: &str) -> String {
 
 /// The process ids, which stay the same unless something restarts.
 pub fn pids(stack: &Stack) -> Vec<u64> {
-    let listed: Vec<Json> = serde_json::from_slice(&std::fs::read(stack.path("data/processes.json")).unwrap()).unwrap();
-    listed.iter().map(|process| process["pid"].as_u64().unwrap()).collect()
+    stack.processes().iter().map(|process| process["pid"].as_u64().unwrap()).collect()
 }

@@ -11,6 +11,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 use tickstack_spec::Certificate;
 
@@ -37,9 +38,7 @@ impl Endpoint {
         let mutual = |authorities: &str| {
             let roots = Arc::new(roots(authorities.as_bytes()).context("ca.crt")?);
             let server = server()
-                .with_client_cert_verifier(
-                    WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build()?,
-                )
+                .with_client_cert_verifier(client_verifier(roots.clone())?)
                 .with_single_cert(chain.clone(), key.clone_key())?;
             let client = client()
                 .dangerous()
@@ -53,6 +52,10 @@ impl Endpoint {
 
 fn provider() -> Arc<CryptoProvider> {
     aws_lc_rs::default_provider().into()
+}
+
+fn client_verifier(roots: Arc<RootCertStore>) -> Result<Arc<dyn ClientCertVerifier>> {
+    Ok(WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?)
 }
 
 fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
@@ -72,19 +75,17 @@ pub fn internal_name() -> ServerName<'static> {
 pub fn check(certificate: &Certificate) -> Result<(), String> {
     let check = || {
         Endpoint::new(certificate)?;
+        let (chain, now) = (chain(certificate)?, UnixTime::now());
         // Dates are checked before the issuer, so no authority is needed for that.
-        let dated =
-            PeerVerifier::new(RootCertStore::empty().into()).verify(&chain(certificate)?[0], &[], UnixTime::now());
+        let dated = PeerVerifier::new(RootCertStore::empty().into()).verify(&chain[0], &[], now);
         match dated {
             Err(InvalidCertificate(Expired | ExpiredContext { .. })) => bail!("tls.crt has expired"),
             Err(InvalidCertificate(NotValidYet | NotValidYetContext { .. })) => bail!("tls.crt is not valid yet"),
             _ => {}
         }
         let Some(authorities) = &certificate.authorities else { return Ok(()) };
-        let (roots, chain, now) = (Arc::new(roots(authorities.as_bytes())?), chain(certificate)?, UnixTime::now());
-        let as_client = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
-            .build()?
-            .verify_client_cert(&chain[0], &chain[1..], now);
+        let roots = Arc::new(roots(authorities.as_bytes())?);
+        let as_client = client_verifier(roots.clone())?.verify_client_cert(&chain[0], &chain[1..], now);
         as_client.and_then(|_| PeerVerifier::new(roots).verify(&chain[0], &chain[1..], now)).context(
             "for TLS between roles, tls.crt must be signed by ca.crt, no authority itself, and good for both \
              server auth and client auth",

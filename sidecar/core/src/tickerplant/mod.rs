@@ -248,7 +248,7 @@ impl Tickerplant {
             None => self.journal.beginning()?,
         };
         // A cut that took only other kinds of record lost no rows.
-        let afresh = from.is_some_and(|from| (from.position.date, from.position.messages) != (at.date, at.messages));
+        let afresh = from.is_some_and(|from| Place::of(from.position) != Place::of(at));
         Ok((Cursor::new(self.journal.reader(at), None), Event::Start { at, afresh, end, runs }))
     }
 }

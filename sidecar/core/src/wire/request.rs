@@ -14,11 +14,11 @@ const VERSION: u8 = 1;
 pub enum Request<'a> {
     /// To a tickerplant: answer with an [`End`].
     End,
-    /// To a tickerplant: answer with an [`End`], then take [`Write`]s and give [`Receipt`]s.
+    /// To a tickerplant: answer with an [`End`], then take [`super::Write`]s and give [`super::Receipt`]s.
     Write,
-    /// To a tickerplant: stream [`Event`]s with a subscriber's frames.
+    /// To a tickerplant: stream [`super::Event`]s with a subscriber's frames.
     Follow { from: Start, filter: Filter },
-    /// To a tickerplant: stream [`Event`]s from as much of the log before `from` as still stands.
+    /// To a tickerplant: stream [`super::Event`]s from as much of the log before `from` as still stands.
     Resume { from: Option<Offset>, synced_only: bool },
     /// To a tickerplant: answer with its [`LogDates`].
     LogDates,

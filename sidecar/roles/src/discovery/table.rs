@@ -59,7 +59,7 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
 fn stage(config: &StackConfig, shard: u32) -> &'static str {
     match shard {
         _ if shard < config.shard_map.shards => "active",
-        _ if config.retired().any(|(retired, _)| retired == shard) => "retired",
+        _ if config.has_retired(shard) => "retired",
         _ if config.removed.contains_key(&shard) => "draining",
         _ => "changing",
     }

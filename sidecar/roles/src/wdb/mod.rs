@@ -158,9 +158,10 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &std::thread::Thread) -> 
     }
 }
 
-fn is_retired(Settings { config, process, .. }: &Settings) -> bool {
-    config.retired().any(|(shard, _)| process.shard == Some(shard))
-        && !config.processes.iter().any(|other| (other.role, other.shard) == (Role::Tickerplant, process.shard))
+fn is_retired(settings: &Settings) -> bool {
+    let shard = settings.process.shard;
+    shard.is_some_and(|shard| settings.config.has_retired(shard))
+        && settings.processes(Role::Tickerplant, shard).next().is_none()
 }
 
 fn step(wdb: &mut Wdb, node: &Node, body: Option<Bytes>) -> Result<(), WdbError> {
