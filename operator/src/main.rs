@@ -7,6 +7,7 @@ mod accepted;
 mod adoption;
 mod apply;
 mod events;
+mod http;
 mod leader;
 mod metrics;
 mod names;
@@ -71,11 +72,14 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let Options { role_image, namespace: namespaces, lease, identity, listen } = Options::parse();
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+        .with_writer(std::io::stderr);
+    if std::io::stderr().is_terminal() {
+        log.init()
+    } else {
+        log.json().flatten_event(true).init()
+    }
 
     let client = Client::try_default().await.context("cannot find the Kubernetes API server")?;
     let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
@@ -87,7 +91,7 @@ async fn main() -> anyhow::Result<()> {
         .route("/metrics", get(move || std::future::ready(for_metrics.metrics.page())));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {
-        served = axum::serve(listener, routes) => served.context("the HTTP server stopped")?,
+        () = http::serve(listener, routes) => {}
         () = campaign(&mut election, &context, &namespaces) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

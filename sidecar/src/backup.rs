@@ -10,6 +10,7 @@ use tickstack_transfer::backup::{self, Index, Options, Piece, Place, Restored, S
 use tickstack_transfer::udfs;
 
 use crate::output::{Format, counted};
+use crate::progress::Transfer;
 use crate::target::{GATEWAY_PORT, Link, ROUTER_PORT, Target, parse_date};
 
 #[derive(clap::Args)]
@@ -101,7 +102,7 @@ pub fn back_up(args: BackupArgs) -> Result<()> {
     let place = Place::create(&args.place.place, &args.place.access()?)?;
     let options = Options { full: args.full, force: args.force, keep: args.keep };
     let Taken { number, is_new, index, pages_written, bytes_written, warnings } =
-        backup::back_up(&mut gateway, &place, &options, &mut |line| note!("{line}"))?;
+        backup::back_up(&mut gateway, &place, &options, &mut Transfer::new("backing up"))?;
     warnings.iter().for_each(|warning| note!("warning: {warning}"));
     let (state, pages) = (if is_new { "holds" } else { "already holds" }, counted(pages_written, "page"));
     note!("backup {number} in {place} {state} {}; wrote {pages}, {bytes_written} bytes", contents(&index));
@@ -185,7 +186,7 @@ pub fn restore(RestoreArgs { to, place, backup, tables, since, until, replace, d
     let (place, mut router) = (place.open()?, Link::open(Target::new(to.as_deref(), ROUTER_PORT)?)?);
     let wanted = Wanted { number: backup, tables, since, until, replace, dry_run };
     let Restored { number, rows, rows_skipped } =
-        backup::restore(&mut router, &place, &wanted, &mut |line| note!("{line}"))?;
+        backup::restore(&mut router, &place, &wanted, &mut Transfer::new("restoring"))?;
     let skipped = if rows_skipped > 0 { format!("; the stack already had {rows_skipped}") } else { String::new() };
     let verb = if dry_run { "would restore" } else { "restored" };
     note!("{verb} {} from backup {number}{skipped}", counted(rows, "row"));

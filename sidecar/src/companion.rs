@@ -1,13 +1,13 @@
 //! `tickstack companion`: a local tickerplant, with a log, on a host outside the stack.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use tickstack_roles::log_filter;
+use tracing_subscriber::prelude::*;
 
-use crate::role::LOG_FILTER;
+use crate::log::{self, LOG_FILTER};
 use crate::target::{ROUTER_PORT, Target};
 
 #[derive(clap::Args)]
@@ -29,14 +29,8 @@ pub fn run(Args { to, data, port }: Args) -> Result<()> {
     let tried = target.connect()?.query(".ts.synced[]").map_err(|error| target.failure(error));
     tried.context("a companion needs a router, and a user who may subscribe")?;
 
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var(LOG_FILTER);
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env().context(LOG_FILTER)?)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let filter = log_filter(&std::env::var(LOG_FILTER).unwrap_or_default()).context(LOG_FILTER)?;
+    tracing_subscriber::registry().with(filter).with(log::lines()).init();
     let on_ready = || _ = io::Write::write_all(&mut io::stdout(), format!("ready: 127.0.0.1:{port}\n").as_bytes());
     tickstack_roles::run_alone(target.address()?, port, &data, on_ready)
 }

@@ -78,7 +78,7 @@ async fn serve(stack: &mut Stack, stay: bool) -> Result<()> {
     }
 }
 
-fn tour(Addresses { router, gateway, today, .. }: Addresses, stay: bool, stop: &Stop) -> Result<()> {
+fn tour(Addresses { router, gateway, http, today }: Addresses, stay: bool, stop: &Stop) -> Result<()> {
     let feed = |rate, rows| {
         let mut publisher = Publisher::connect(router.into())?;
         let outcome = simulate(&mut publisher, None, Limits { rate, rows, seconds: None }, stop);
@@ -99,7 +99,11 @@ fn tour(Addresses { router, gateway, today, .. }: Addresses, stay: bool, stop: &
     let open_date = Timestamp::now().to_zoned(TimeZone::UTC).strftime("%Y.%m.%d");
     note!(
         "
-The market stays open. In another terminal:
+The market stays open. Watch it, and query it, in the console:
+
+  http://{http}/
+
+Or in another terminal:
 
   {program} query --to {gateway}
   {program} subscribe --to {router} trade

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tickstack_kdb::ipc::{Client, ClientError};
 use tickstack_kdb::{Atom, Date, Value};
 
+use crate::progress::{self, Bar, Unit};
 use crate::target::{ROUTER_PORT, Target, parse_date};
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -26,21 +27,25 @@ pub fn run(Args { to, date }: Args) -> Result<()> {
     note!("closing {date} on every shard");
     call(&mut router, ".ts.close", date).map_err(|error| match error {
         ClientError::Signal(text) if text.starts_with(".ts.close") => {
-            anyhow!("{target} is not a router: check the port")
+            target.failure(ClientError::Signal("it is not a router".into()))
         }
         error => target.failure(error),
     })?;
 
-    let mut shown = Vec::new();
+    let (mut shown, mut awaited, mut bar) = (Vec::new(), 0_usize, None);
     loop {
         let pending = call(&mut router, ".ts.pending", date).map_err(|error| target.failure(error));
         let pending = pending.with_context(|| format!("{date} is closed; run this again to wait for the hdbs"))?;
         let waits = describe(&pending).with_context(|| format!("{target} is not a router: check the port"))?;
         if waits.is_empty() {
+            drop(bar);
             note!("{date} is closed, and every shard's hdb serves it");
             return Ok(());
         }
         waits.iter().filter(|wait| !shown.contains(*wait)).for_each(|wait| note!("{wait}"));
+        awaited = awaited.max(waits.len());
+        bar.get_or_insert_with(|| Bar::show("merging", Unit::Steps("shards"), Some(awaited as u64)));
+        progress::reach(awaited - waits.len(), awaited, &waits[0]);
         shown = waits;
         std::thread::sleep(ASK_EVERY);
     }

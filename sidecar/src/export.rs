@@ -7,6 +7,7 @@ use tickstack_kdb::file::Compression;
 use tickstack_transfer::export::{Exported, export};
 
 use crate::output::counted;
+use crate::progress::Transfer;
 use crate::target::{GATEWAY_PORT, Link, Target};
 
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub fn run(Args { to, compression, dir }: Args) -> Result<()> {
         Algorithm::Snappy => Compression::Snappy,
         Algorithm::Zstd => Compression::Zstd,
     });
-    let Exported { dates, tables, rows } = export(&mut gateway, &dir, compression, &mut |line| note!("{line}"))?;
+    let Exported { dates, tables, rows } = export(&mut gateway, &dir, compression, &mut Transfer::new("exporting"))?;
     let (dates, tables, rows) = (counted(dates, "date"), counted(tables, "table"), counted(rows, "row"));
     note!("exported {rows} of {tables} and {dates} to {}", dir.display());
     Ok(())

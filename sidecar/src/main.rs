@@ -1,19 +1,21 @@
 //! The `tickstack` command line. Results go to standard output, and everything else to standard error.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Prints a line to standard error, in one write because roles share it. Unlike `eprintln!`, it survives a closed pipe.
 macro_rules! note {
     ($($text:tt)*) => {
-        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
+        $crate::note(format!($($text)*))
     };
 }
 
+mod admin;
+mod advice;
 mod backup;
 mod companion;
+mod completions;
 mod csv;
 mod demo;
 mod end_of_day;
@@ -21,9 +23,13 @@ mod export;
 mod feed;
 mod import;
 mod init;
+mod log;
 mod manifest_file;
 mod output;
+mod progress;
 mod query;
+mod rejected;
+mod repair;
 mod role;
 mod signals;
 mod status;
@@ -62,8 +68,16 @@ enum Command {
     Companion(companion::Args),
     /// Show each process's health, offset, lag and memory
     Status(status::Args),
+    /// List the batches that were refused, and replay or discard them
+    Rejected(rejected::Args),
     /// Close a trading date, and wait until the history holds it
     EndOfDay(end_of_day::Args),
+    /// Cancel a query, disconnect a client, retry end of day, or change the log level
+    Admin(admin::Args),
+    /// Mend a shard's damaged logs, and say what was lost
+    Repair(repair::Args),
+    /// Print a shell's script for completing these commands
+    Completions(completions::Args),
     /// Run one role, as a pod does
     Role(role::Args),
 }
@@ -83,16 +97,27 @@ fn main() -> ExitCode {
         Command::Subscribe(args) => subscribe::run(args),
         Command::Companion(args) => companion::run(args),
         Command::Status(args) => status::run(args),
+        Command::Rejected(args) => rejected::run(args),
         Command::EndOfDay(args) => end_of_day::run(args),
+        Command::Admin(args) => admin::run(args),
+        Command::Repair(args) => repair::run(args),
+        Command::Completions(args) => completions::run(args),
         Command::Role(args) => role::run(args),
     };
     match outcome {
         Err(error) if !is_closed_output(&error) => {
-            note!("error: {error:#}");
+            let message = format!("{error:#}");
+            note!("error: {message}");
+            advice::after(&message).inspect(|advice| note!("hint: {advice}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+/// Prints a line to standard error, in one write because roles share it. Unlike `eprintln!`, it survives a closed pipe.
+fn note(line: String) {
+    _ = progress::aside(|| io::stderr().write_all((output::visible::lines(&line) + "\n").as_bytes()));
 }
 
 /// A reader such as `head` has had all it wants. A socket's errors are put into words, so they never match.

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tickstack_spec::{MAX_MANIFEST_BYTES, Manifest, Problems, slots};
 
 use crate::output::counted;
@@ -43,7 +43,10 @@ impl ManifestFile {
     pub fn open(path: PathBuf) -> Result<Self> {
         let piped = path == Path::new("-");
         let bytes = if piped { read(io::stdin()) } else { File::open(&path).and_then(read) };
-        let taken = bytes.with_context(|| format!("cannot read {}", path.display()))?;
+        let taken = bytes.map_err(|error| {
+            let hint = "check the path. `tickstack init` prints a manifest for your own kdb+ data, and `tickstack demo` needs none";
+            anyhow!("cannot read {}: {error}\nhint: {hint}", path.display())
+        })?;
         Ok(Self { editable: !piped && path.is_file(), path, taken, last_seen: None })
     }
 

@@ -1,17 +1,16 @@
 //! `tickstack role`: one process of a stack.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tickstack_roles::LogMessages;
+use tickstack_roles::{LogMessages, log_filter};
 use tickstack_spec::{Override, Role, Slot};
-use tracing::{Event, Subscriber, level_filters::LevelFilter};
+use tracing::{Event, Subscriber};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Writer};
-use tracing_subscriber::{EnvFilter, prelude::*, registry::LookupSpan};
+use tracing_subscriber::{prelude::*, registry::LookupSpan};
 
-/// The variable that filters a role's log, as in `warn` or `tickstack_roles=debug`.
-pub const LOG_FILTER: &str = "TICKSTACK_LOG";
+use crate::log::{self, LOG_FILTER};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,9 +39,20 @@ pub struct Args {
     /// Share standard error with other roles, and exit when standard input closes
     #[arg(long, hide = true)]
     supervised: bool,
+    /// How the log is written [default: text on a terminal, otherwise json]
+    #[arg(long, value_name = "FORMAT", env = "TICKSTACK_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
 }
 
-pub fn run(Args { role, shard, unit, replica, config, secrets, data, overrides, supervised }: Args) -> Result<()> {
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn run(
+    Args { role, shard, unit, replica, config, secrets, data, overrides, supervised, log_format }: Args,
+) -> Result<()> {
     ensure!(shard.is_some() || !role.is_sharded(), "each shard has its own {role}: say which with --shard N");
     ensure!(shard.is_none() || role.is_sharded(), "the {role} serves every shard: leave out --shard");
     ensure!(data.is_some() || role != Role::Tickerplant, "the tickerplant needs a folder for its log: add --data DIR");
@@ -51,19 +61,21 @@ pub fn run(Args { role, shard, unit, replica, config, secrets, data, overrides, 
     ensure!(unit.is_none() || role.has_units(), "only a pipeline or a companion has a name: leave out --unit");
     ensure!(data.is_some() || !role.has_units(), "a {role} needs a folder of its own: add --data DIR");
 
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var(LOG_FILTER);
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env().context(LOG_FILTER)?)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false);
+    let filter = log_filter(&std::env::var(LOG_FILTER).unwrap_or_default()).context(LOG_FILTER)?;
+    let (log, lines) = (tracing_subscriber::registry().with(filter).with(LogMessages), log::lines());
     let name = Slot { role, shard, unit: unit.as_deref(), replica }.name();
+    let is_watched = supervised || std::io::IsTerminal::is_terminal(&io::stderr());
+    match log_format.unwrap_or(if is_watched { LogFormat::Text } else { LogFormat::Json }) {
+        LogFormat::Json => {
+            log.with(lines.json().flatten_event(true).with_current_span(false).with_span_list(false)).init()
+        }
+        LogFormat::Text if supervised => {
+            log.with(lines.map_event_format(|format| Named { name: name.clone(), format })).init();
+        }
+        LogFormat::Text => log.with(lines).init(),
+    }
     if supervised {
-        log.map_event_format(|format| Named { name: name.clone(), format }).finish().with(LogMessages).init();
         std::thread::spawn(exit_with_supervisor);
-    } else {
-        log.finish().with(LogMessages).init();
     }
     tickstack_roles::run(tickstack_roles::Options { role, shard, unit, replica, config, secrets, data, overrides })
         .context(name)

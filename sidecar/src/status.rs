@@ -1,9 +1,14 @@
 //! `tickstack status`: the gateway's list of processes.
 
+mod findings;
+mod watch;
+
+use std::fmt;
 use std::io::Write;
 
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
+use tickstack_kdb::ipc::{Client, ClientError};
 use tickstack_kdb::{Atom, Table, Value};
 
 use crate::output::{Format, Rows};
@@ -20,21 +25,52 @@ pub struct Args {
     to: Option<String>,
     #[arg(short, long, value_name = "FORMAT", default_value = "q")]
     output: Format,
+    /// Show it again every second, until Ctrl-C
+    #[arg(short, long)]
+    watch: bool,
 }
 
-pub fn run(Args { to, output }: Args) -> Result<()> {
+pub fn run(Args { to, output, watch }: Args) -> Result<()> {
     let target = Target::new(to.as_deref(), GATEWAY_PORT)?;
-    let processes = target.connect()?.query(".ts.processes").map_err(|error| target.failure(error));
-    let processes = processes.context("status needs the gateway, and a user who may query")?;
+    if watch {
+        return watch::run(&target, output);
+    }
+    let processes = ask(&target, &mut target.connect()?)?;
     if output != Format::Q {
         return output.print(&processes);
     }
-    let summary = processes.as_table().and_then(summary).with_context(|| format!("{target} is not a gateway"))?;
-    Rows::new(output, 0).print(&summary)?;
-    if let Some(age) = processes.as_table().and_then(backup_age) {
-        writeln!(std::io::stdout(), "last backup: {age:#} ago")?;
+    Ok(write!(std::io::stdout(), "{}", Report::of(&processes)?)?)
+}
+
+fn ask(target: &Target, gateway: &mut Client) -> Result<Value> {
+    gateway.query(".ts.processes").map_err(|error| match error {
+        ClientError::Signal(_) => target.failure(error).context("status needs the gateway, and a user who may query"),
+        _ => target.failure(error),
+    })
+}
+
+/// The processes, for a person to read.
+struct Report {
+    table: String,
+    findings: Vec<String>,
+    backup: Option<String>,
+}
+
+impl Report {
+    fn of(processes: &Value) -> Result<Report> {
+        let unexpected = "that is not a gateway's list of processes: check --to";
+        let (processes, mut table) = (processes.as_table().context(unexpected)?, Vec::new());
+        Rows::new(Format::Q, 0).write(&mut table, &summary(processes).context(unexpected)?)?;
+        let backup = backup_age(processes).map(|age| format!("last backup: {age:#} ago"));
+        Ok(Report { table: String::from_utf8(table)?, findings: findings::findings(processes), backup })
     }
-    Ok(())
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.table, if self.findings.is_empty() { "" } else { "\n" })?;
+        self.findings.iter().chain(&self.backup).try_for_each(|line| writeln!(f, "{line}"))
+    }
 }
 
 fn backup_age(processes: &Table) -> Option<SignedDuration> {

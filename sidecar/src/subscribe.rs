@@ -42,7 +42,9 @@ pub fn run(Args { to, output, rows, from, table, syms }: Args) -> Result<()> {
     match client.call(&Value::list([function, Value::symbol(&table), filter].into_iter().chain(from))) {
         // As in kdb+ tick, the error is just the name.
         Err(ClientError::Signal(name)) if name == table => {
-            bail!("{target} has no table {table}: `tickstack query --to {target} 'tables[]'` lists those it has")
+            let tables = client.query("tables[]").map_err(|error| target.failure(error))?;
+            let tables = Vec::from_iter(tables.items().filter_map(|name| Some(name.as_symbol()?.to_string())));
+            bail!("{target} has no table {table} for this user, only {}", tables.join(", "))
         }
         Err(ClientError::Signal(reason))
             if ["unavailable", "gone", "domain"].iter().any(|word| reason.starts_with(word)) =>

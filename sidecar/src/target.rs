@@ -1,7 +1,9 @@
 //! Whom a command connects to, and what to say when it cannot.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tickstack_kdb::ipc::{Client, ClientError, FrameError};
@@ -17,6 +19,13 @@ const LOCAL_HOST: &str = "127.0.0.1";
 const TLS_PREFIX: &str = "tcps://";
 const HOW_TO_LOG_IN: &str = "set TICKSTACK_USER and TICKSTACK_PASSWORD, or use --to host:port:user:password";
 
+const THE_PORTS: &str = "A stack has its router on port 5010, its gateway on 5011, HTTP on 5012 and today's queries on \
+                         5013, or in that order from `up --port`";
+const HOW_TO_REACH: &str = "Start a stack with `tickstack demo` or `tickstack up`, or name one with --to. For one on a \
+                            cluster, first run `kubectl port-forward service/<stack>-";
+/// For asking a port what it is, after a failure.
+const PROBE_TIME: Duration = Duration::from_secs(2);
+
 /// Prints as `host:port`, and has no `Debug`, so that the password reaches no message.
 #[derive(Clone)]
 pub struct Target {
@@ -25,6 +34,8 @@ pub struct Target {
     user: String,
     password: String,
     is_tls: bool,
+    /// Stands for the role that the command needs.
+    default_port: u16,
 }
 
 impl Target {
@@ -32,7 +43,7 @@ impl Target {
     pub fn new(to: Option<&str>, default_port: u16) -> Result<Self> {
         let variable = |name| std::env::var(name).unwrap_or_default();
         let (user, password) = (variable("TICKSTACK_USER"), variable("TICKSTACK_PASSWORD"));
-        let local = Self { host: LOCAL_HOST.into(), port: default_port, user, password, is_tls: false };
+        let local = Self { host: LOCAL_HOST.into(), port: default_port, user, password, is_tls: false, default_port };
         let Some(to) = to else { return Ok(local) };
         local.overridden_by(to).with_context(|| {
             format!("--to takes host:port or host:port:user:password, after tcps:// for TLS, such as localhost:{default_port}")
@@ -55,6 +66,7 @@ impl Target {
             user: parts.next().map_or(self.user, Into::into),
             password: parts.next().map_or(self.password, Into::into),
             is_tls,
+            default_port: self.default_port,
         })
     }
 
@@ -72,27 +84,64 @@ impl Target {
             ClientError::Refused => {
                 anyhow!("{self} refused the login: check the user and password ({HOW_TO_LOG_IN}){or_tls}")
             }
-            ClientError::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => anyhow!("{self}: {error}"),
-            ClientError::Io(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                anyhow!("{self} does not answer a kdb+ login: check that it is a router's or gateway's kdb+ port")
+            ClientError::Foreign => self.failure(error),
+            ClientError::Io(error) if error.kind() == ErrorKind::InvalidData => anyhow!("{self}: {error}"),
+            ClientError::Io(error) if error.kind() == ErrorKind::WouldBlock => {
+                anyhow!("{self} does not answer a kdb+ login: it is frozen, or is not a kdb+ port. {THE_PORTS}")
+            }
+            ClientError::Io(error) if error.kind() != ErrorKind::ConnectionRefused => {
+                anyhow!("cannot connect to {self}: {error}. Check the host and port in --to")
             }
             error => {
-                anyhow!("cannot connect to {self}: {error}. Start a stack with `tickstack up`, or name one with --to")
+                let (role, port) = (self.needed_role(), self.default_port);
+                anyhow!("cannot connect to {self}: {error}. {HOW_TO_REACH}{role} {port}`")
             }
         })
     }
 
+    fn needed_role(&self) -> &'static str {
+        if self.default_port == GATEWAY_PORT { "gateway" } else { "router" }
+    }
+
+    /// Words the mistake, if `client` has reached a router in place of a gateway, or the reverse.
+    pub fn wrong_port(&self, client: &mut Client) -> Option<String> {
+        let role = match client.query(".proc.proctype") {
+            Ok(role) => role.as_symbol()?.to_string(),
+            Err(ClientError::Signal(text)) if text.ends_with("lacks the query permission") => "gateway".into(),
+            Err(_) => return None,
+        };
+        let is = match (self.default_port, &*role) {
+            (GATEWAY_PORT, "router") => "the router, which holds no rows",
+            (ROUTER_PORT, "gateway" | "rdb" | "hdb") => "a port for queries",
+            _ => return None,
+        };
+        Some(format!("{self} is {is}: give --to the {}. {THE_PORTS}", self.needed_role()))
+    }
+
+    /// The same, on a connection of its own.
+    pub fn probe(&self) -> Option<String> {
+        let mut client = self.connect().ok()?;
+        client.socket().set_read_timeout(Some(PROBE_TIME)).ok()?;
+        self.wrong_port(&mut client)
+    }
+
     /// For a role's own sockets.
     pub fn address(self) -> Result<Address> {
-        let Self { host, port, user, password, is_tls } = self;
+        let Self { host, port, user, password, is_tls, .. } = self;
         Ok(Address { tls: is_tls.then(|| Tls::terms(&host)).transpose()?, host, port, user, password })
     }
 
     /// Words a failed call.
     pub fn failure(&self, error: ClientError) -> anyhow::Error {
         match error {
-            ClientError::Signal(text) => anyhow!("{self} answered: {text}"),
-            ClientError::Frame(FrameError::BadHeader(_)) => anyhow!("{self} does not speak kdb+ IPC: check the port"),
+            ClientError::Signal(text) => match self.probe() {
+                Some(mistake) => anyhow!("{self} answered: {text}\nhint: {mistake}"),
+                None => anyhow!("{self} answered: {text}"),
+            },
+            ClientError::Foreign | ClientError::Frame(FrameError::BadHeader(_)) => {
+                anyhow!("{self} does not speak kdb+ IPC: give --to the {}. {THE_PORTS}", self.needed_role())
+            }
+            ClientError::Io(error) if error.kind() == ErrorKind::WouldBlock => anyhow!("{self} does not answer"),
             error => anyhow!("lost the connection to {self}: {error}"),
         }
     }
@@ -139,6 +188,7 @@ impl From<SocketAddr> for Target {
             user: String::new(),
             password: String::new(),
             is_tls: false,
+            default_port: 0,
         }
     }
 }
@@ -156,8 +206,14 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Option<String> {
-        let base =
-            Target { host: "local".into(), port: 1, user: "env".into(), password: "secret".into(), is_tls: false };
+        let base = Target {
+            host: "local".into(),
+            port: 1,
+            user: "env".into(),
+            password: "secret".into(),
+            is_tls: false,
+            default_port: 1,
+        };
         base.overridden_by(text).map(|target| format!("{target} {} {}", target.user, target.password))
     }
 

@@ -45,7 +45,7 @@ impl Tls {
                 ErrorKind::InvalidData => {
                     format!("{CA_FILE} names the authority to trust, and {SERVER_NAME} the name to expect")
                 }
-                _ => "check that the stack has spec.tls".into(),
+                _ => "check that the stack has spec.tls, or leave tcps:// out of --to".into(),
             };
             io::Error::new(
                 ErrorKind::InvalidData,

@@ -79,6 +79,7 @@ spec:
                     nullable: true
                     type: integer
                   region:
+                    description: For S3, such as `eu-west-2`.
                     maxLength: 64
                     minLength: 1
                     nullable: true
@@ -209,9 +210,11 @@ spec:
                     maxItems: 8
                     type: array
                   users:
+                    description: Each has a password of their own.
                     items:
                       properties:
                         name:
+                          description: What they log in as. It has no colon.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -351,6 +354,7 @@ spec:
                             minLength: 1
                             type: string
                           path:
+                            description: Its folder now, as for the database's `path`.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -378,6 +382,7 @@ spec:
                 nullable: true
                 type: string
               imagePullSecrets:
+                description: As in a pod.
                 items:
                   properties:
                     name:
@@ -389,6 +394,19 @@ spec:
                   - name
                   type: object
                 type: array
+              limits:
+                default:
+                  distinctSymbols: 2000000
+                description: Limits on what feeds send.
+                properties:
+                  distinctSymbols:
+                    default: 2000000
+                    description: How many different symbols one column takes on one date. Beyond it, a batch with a new one is refused.
+                    format: uint32
+                    maximum: 1000000000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               networkPolicy:
                 default:
                   enabled: true
@@ -457,7 +475,7 @@ spec:
                 additionalProperties:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                description: The same for single processes, by name, such as `rdb-0-0`. They override the stack's and the role's.
+                description: As `settings`, for single processes by name, such as `rdb-0-0`. They override the stack's and the role's.
                 maxProperties: 256
                 type: object
               processes:
@@ -582,6 +600,7 @@ spec:
                         rule: '!(self in [5010, 15011, 15012])'
                     replicas:
                       default: 1
+                      description: How many copies run, each with its own companion.
                       format: uint32
                       maximum: 32.0
                       minimum: 0.0
@@ -664,26 +683,34 @@ spec:
                 properties:
                   depth:
                     default: 4000
-                    description: How deeply expressions and calls may nest.
+                    description: |-
+                      How deeply expressions and calls may nest.
+                      Beyond it, `stack`.
                     format: uint32
                     maximum: 4000.0
                     minimum: 16.0
                     type: integer
                   memory:
                     default: 2Gi
-                    description: What a query and its connection's variables may hold in any one process. Stored rows do not count.
+                    description: |-
+                      What a query and its connection's variables may hold in any one process. Stored rows do not count.
+                      Beyond it, `wsfull`. An rdb or idb may use as much again for its index.
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                   resultSize:
                     default: 1Gi
-                    description: The largest answer, before compression. kdb+ IPC carries at most 2Gi.
+                    description: |-
+                      The largest answer, before compression. kdb+ IPC carries at most 2Gi.
+                      Beyond it, `limit`.
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                   timeout:
                     default: 60s
-                    description: How long a query may run, waiting included. Such as `30s` or `5m`.
+                    description: |-
+                      How long a query may run, waiting included. Such as `30s` or `5m`.
+                      Beyond it, `stop`.
                     pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
                     type: string
                 type: object
@@ -726,10 +753,19 @@ spec:
                         maxProperties: 64
                         type: object
                       batchInterval:
-                        description: How often a subscriber is sent each table's rows as one message, such as `100ms`. If left out, rows go at once.
+                        description: |-
+                          How often a subscriber is sent each table's rows as one message, such as `100ms`. If left out, rows go at once.
+                          At most `1h`.
                         nullable: true
                         pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
                         type: string
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -741,13 +777,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 0.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -762,11 +800,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -832,6 +871,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -843,7 +889,7 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -852,7 +898,9 @@ spec:
                         - message: 'must be 1: only the router, rdb, idb, hdb, gateway and chained can have replicas'
                           rule: self == 1
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -867,11 +915,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -939,6 +988,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -950,7 +1006,7 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -959,7 +1015,9 @@ spec:
                         - message: 'must be 1: only the router, rdb, idb, hdb, gateway and chained can have replicas'
                           rule: self == 1
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -974,11 +1032,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1043,6 +1102,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1054,13 +1120,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1075,11 +1143,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1144,6 +1213,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1155,13 +1231,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1176,11 +1254,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1248,6 +1327,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1259,13 +1345,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1280,11 +1368,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1353,6 +1442,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1364,7 +1460,7 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -1373,7 +1469,9 @@ spec:
                         - message: 'must be 1: only the router, rdb, idb, hdb, gateway and chained can have replicas'
                           rule: self == 1
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1388,11 +1486,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1460,6 +1559,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1471,13 +1577,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1492,11 +1600,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1564,6 +1673,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1575,13 +1691,15 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
                         type: integer
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1596,11 +1714,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1665,6 +1784,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1676,7 +1802,7 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -1685,7 +1811,9 @@ spec:
                         - message: 'must be 1: only the router, rdb, idb, hdb, gateway and chained can have replicas'
                           rule: self == 1
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1700,11 +1828,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1772,6 +1901,13 @@ spec:
                         description: Added to the stack's attributes, replacing any of the same name.
                         maxProperties: 64
                         type: object
+                      memoryCap:
+                        description: |-
+                          Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+                          reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
                       nodeSelector:
                         additionalProperties:
                           type: string
@@ -1783,7 +1919,7 @@ spec:
                         type: string
                       replicas:
                         default: 1
-                        description: For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+                        description: How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
                         format: uint32
                         maximum: 32.0
                         minimum: 1.0
@@ -1792,7 +1928,9 @@ spec:
                         - message: 'must be 1: only the router, rdb, idb, hdb, gateway and chained can have replicas'
                           rule: self == 1
                       resources:
-                        description: As in a container.
+                        description: |-
+                          As in a container.
+                          Write a fraction as `500m`.
                         nullable: true
                         properties:
                           limits:
@@ -1807,11 +1945,12 @@ spec:
                             type: object
                         type: object
                       service:
-                        description: The Service that clients use. Only the router, the gateway and chained have one.
+                        description: The Service that clients use. Only the router, the gateway, chained and discovery have one.
                         nullable: true
                         properties:
                           type:
                             default: ClusterIP
+                            description: As in a Service.
                             enum:
                             - ClusterIP
                             - NodePort
@@ -1903,6 +2042,7 @@ spec:
                       - name
                       type: object
                     port:
+                      description: Where it answers kdb+ IPC.
                       format: uint16
                       maximum: 65535.0
                       minimum: 1.0
@@ -1933,8 +2073,14 @@ spec:
               sharding:
                 default:
                   strategy: hash
+                  divertAfter: 5s
                 description: Which shard takes a symbol's new rows.
                 properties:
+                  divertAfter:
+                    default: 5s
+                    description: How long a shard may be down before its symbols' new `.u.upd` rows go to the others. Such as `5s`, or `never`.
+                    pattern: ^(never|([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?)$
+                    type: string
                   pins:
                     description: Symbols that go to a chosen shard, whatever the strategy says.
                     items:
@@ -1946,6 +2092,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         symbol:
+                          description: Quote one that YAML might take for a number or a boolean, such as `"0700"` or `"ON"`.
                           maxLength: 128
                           type: string
                       required:
@@ -2043,6 +2190,7 @@ spec:
                       items:
                         properties:
                           name:
+                            description: A letter, then letters, digits and underscores.
                             maxLength: 64
                             pattern: ^[A-Za-z][A-Za-z0-9_]*$
                             type: string
@@ -2110,6 +2258,7 @@ spec:
                       maxItems: 16
                       type: array
                     name:
+                      description: A letter, then letters, digits and underscores.
                       maxLength: 64
                       pattern: ^[A-Za-z][A-Za-z0-9_]*$
                       type: string

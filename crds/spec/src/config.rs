@@ -9,8 +9,8 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backup, Compression, DEFAULT_LOG_RETENTION_DAYS, Durability, EndOfDay, Mount, OutsideServer, PipelineScript,
-    Program, Queries, Removal, Role, Rollout, Script, Setting, ShardMap, Table, Timestamps, Writedown,
+    Backup, Compression, DEFAULT_LOG_RETENTION_DAYS, Durability, EndOfDay, FeedLimits, Mount, OutsideServer,
+    PipelineScript, Program, Queries, Removal, Role, Rollout, Script, Setting, ShardMap, Table, Timestamps, Writedown,
 };
 
 /// The user that roles log in to each other as. No manifest may define it.
@@ -23,6 +23,8 @@ pub type Attributes = BTreeMap<String, Vec<String>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackConfig {
+    #[serde(default)]
+    pub version: crate::FormatVersion,
     /// Rises whenever anything else here changes.
     pub revision: u64,
     pub stack: String,
@@ -43,6 +45,9 @@ pub struct StackConfig {
     pub established: bool,
     /// Where routers send new rows. It names a new shard only after every reader knows of it.
     pub shard_map: ShardMap,
+    /// How long a shard may be down before routers send its new rows to the others. `None` is never.
+    #[serde(default = "default_divert_after")]
+    pub divert_after: Option<Duration>,
     /// Whether clients without TLS are refused.
     #[serde(default)]
     pub clients_need_tls: bool,
@@ -52,9 +57,14 @@ pub struct StackConfig {
     pub timestamps: Timestamps,
     pub end_of_day: EndOfDay,
     #[serde(default)]
+    pub limits: FeedLimits,
+    #[serde(default)]
     pub queries: Queries,
     #[serde(default)]
     pub writedown: Writedown,
+    /// In bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rdb_memory_cap: Option<usize>,
     #[serde(default)]
     pub compression: Compression,
     #[serde(default = "default_log_retention_days")]
@@ -84,6 +94,10 @@ pub struct StackConfig {
     /// The address that every process binds its ports on.
     pub listen: std::net::IpAddr,
     pub processes: Vec<Process>,
+}
+
+fn default_divert_after() -> Option<Duration> {
+    Some(crate::DEFAULT_DIVERT_AFTER)
 }
 
 fn default_log_retention_days() -> u32 {

@@ -13,6 +13,7 @@ pub const MAX_ACCESS_LISTS: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Credentials {
+    /// Each has a password of their own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_USERS))]
     pub users: Vec<User>,
@@ -39,6 +40,7 @@ pub struct AccessList {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct User {
+    /// What they log in as. It has no colon.
     #[schemars(length(min = 1, max = MAX_NAME_LENGTH))]
     pub name: String,
     /// A key of a Secret in the stack's namespace.

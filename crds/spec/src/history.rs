@@ -39,6 +39,7 @@ pub struct HistorySegment {
     /// The line of `par.txt`.
     #[schemars(length(min = 1, max = MAX_PATH_LENGTH))]
     pub listed_as: String,
+    /// Its folder now, as for the database's `path`.
     #[schemars(length(min = 1, max = MAX_PATH_LENGTH))]
     pub path: String,
     /// Defaults to the database's.
@@ -70,6 +71,7 @@ pub struct Backup {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_PATH_LENGTH))]
     pub endpoint: Option<String>,
+    /// For S3, such as `eu-west-2`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_NAME_LENGTH))]
     pub region: Option<String>,

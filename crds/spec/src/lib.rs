@@ -4,12 +4,16 @@
 //! [`next_step`] decide what runs, and [`to_replace`] and [`roles_to_stop`] when it restarts. They do no I/O, so the
 //! operator and `tickstack up` share them.
 
+mod bare;
 mod calendar;
 mod config;
 mod credentials;
+mod format_version;
 mod history;
+mod limits;
 mod logins;
 mod manifest;
+mod memory_cap;
 mod names;
 mod node;
 mod plan;
@@ -28,6 +32,7 @@ mod servers;
 mod settings;
 mod shape;
 mod shard_map;
+mod sharding;
 mod slots;
 mod spec;
 mod table;
@@ -38,7 +43,9 @@ mod writedown;
 pub use calendar::*;
 pub use config::*;
 pub use credentials::*;
+pub use format_version::*;
 pub use history::*;
+pub use limits::*;
 pub use logins::*;
 pub use manifest::*;
 pub use names::*;
@@ -57,6 +64,7 @@ pub use secrets::*;
 pub use servers::*;
 pub use settings::*;
 pub use shard_map::*;
+pub use sharding::*;
 pub use slots::*;
 pub use spec::*;
 pub use table::*;

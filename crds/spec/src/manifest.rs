@@ -36,18 +36,30 @@ impl Manifest {
             return Err(Problems::one("", format!("a manifest has at most {} MiB", MAX_MANIFEST_BYTES >> 20)));
         }
         let text = decode(file.as_ref()).ok_or_else(|| Problems::one("", "the file is not UTF-8 or UTF-16 text"))?;
+        // Files that were joined each bring their own byte-order mark.
+        let text = text.replace("\n\u{feff}", "\n");
         let documents = Node::parse_documents(&text).map_err(|error| {
             Problems::one("", format!("not valid YAML: {error}{}", unseen_cause(&text).unwrap_or_default()))
         })?;
         let of_kind = |kind| documents.iter().filter(move |document| document.field("kind").text() == Some(kind));
         let stack = match of_kind(KIND).collect::<Vec<_>>()[..] {
             [stack] => stack,
-            [] => return Err(Problems::one("kind", format!("no document in the file has `kind: {KIND}`"))),
+            [] => {
+                let kinds = Vec::from_iter(documents.iter().take(8).map(|it| it.field("kind").describe()));
+                let found = if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") };
+                return Err(Problems::one(
+                    "kind",
+                    format!("no document in the file has `kind: {KIND}`; found {found}"),
+                ));
+            }
             ref many => return Err(Problems::one("kind", format!("a file holds one {KIND}, found {}", many.len()))),
         };
 
         let mut findings = Findings::default();
         let name = read_header(stack, &mut findings.problems);
+        if let Node::Bare(_, name) = stack.field("metadata").field("name") {
+            findings.warn_of_quotes(name, "metadata.name");
+        }
         let spec = Spec::read_node(stack.field("spec"), &mut findings);
         let secrets = of_kind("Secret").filter_map(|secret| read_data(secret, SECRET, &mut findings)).collect();
         let config_maps = of_kind("ConfigMap").filter_map(|map| read_data(map, CONFIG_MAP, &mut findings)).collect();
@@ -101,14 +113,8 @@ fn unseen_cause(text: &str) -> Option<String> {
 
 /// Windows tools write a byte-order mark, and some write UTF-16.
 pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into())
 }
 
 /// Checks everything outside `spec`, and gives the stack's name.

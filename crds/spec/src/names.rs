@@ -1,6 +1,8 @@
 //! Which names are allowed.
 
-use crate::{Problems, Spec};
+use std::collections::HashMap;
+
+use crate::{Problems, Spec, Table};
 
 /// The longest name of a table, column, user or attribute.
 pub const MAX_NAME_LENGTH: usize = 64;
@@ -43,6 +45,16 @@ pub fn check_q_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// The API server gets a bare `y`, `n`, `on` or `off` as one of these, and what was written is lost by then.
+pub(crate) fn check_not_boolean(name: &str) -> Result<(), String> {
+    match name {
+        "true" | "false" => {
+            Err(format!("kubectl makes {name} of a bare name such as y, n, on or off; put it in quotes"))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn check_user_name(name: &str) -> Result<(), String> {
     if name == crate::INTERNAL_USER {
         Err(format!("{name:?} is taken: the roles log in as it"))
@@ -73,6 +85,25 @@ fn check_label(name: &str, what: &str, most: usize) -> Result<(), String> {
              letter and not ending with a hyphen"
         )
     })
+}
+
+/// Tables and columns become folders and files. It is only a warning because q tells the names apart, as Linux does.
+pub(crate) fn warn_of_case(tables: &[Table], warnings: &mut Problems) {
+    let mut warn = |list: &str, taken: &[&str], names: &mut dyn Iterator<Item = &str>| {
+        let mut seen: HashMap<_, _> = taken.iter().map(|&name| (name.to_owned(), name.to_owned())).collect();
+        for (index, name) in names.enumerate() {
+            if let Some(other) = seen.insert(name.to_ascii_lowercase(), name.into()) {
+                let risk = "where case is ignored, as on macOS and SMB shares, one's files would overwrite the other's";
+                warnings
+                    .add(format!("{list}[{index}].name"), format!("{name} and {other} differ only in case: {risk}"));
+            }
+        }
+    };
+    warn("spec.tables", &["sym"], &mut tables.iter().map(|table| &*table.name));
+    // A reference table is one file.
+    for (index, table) in tables.iter().enumerate().filter(|(_, table)| table.keys.is_empty()) {
+        warn(&format!("spec.tables[{index}].columns"), &[], &mut table.columns.iter().map(|column| &*column.name));
+    }
 }
 
 impl Spec {

@@ -1,7 +1,7 @@
 //! A document as it was written, before any field has a type.
 //!
 //! YAML reads the symbol `1.10` as a number and `TRUE` as a boolean. A node keeps the text as well, so that a field
-//! which wants text gets what the user typed.
+//! which wants text gets what the user typed. Which words are numbers and booleans is as kubectl has it.
 
 use std::fmt;
 
@@ -11,6 +11,8 @@ use serde::{
 };
 use serde_json::Value as Json;
 use serde_yaml::Value as Yaml;
+
+use crate::bare;
 
 #[derive(Clone)]
 pub(crate) enum Node {
@@ -28,7 +30,7 @@ impl Node {
         let documents = || serde_yaml::Deserializer::from_str(text);
         documents()
             .zip(documents())
-            .map(|(first, again)| Spelling(&Yaml::deserialize(first)?).deserialize(again))
+            .map(|(first, again)| Spelling(&Yaml::deserialize(first)?, text).deserialize(again))
             .collect()
     }
 
@@ -84,8 +86,8 @@ impl From<&Json> for Node {
 }
 
 /// A second reading of a value. The parser gives a scalar's spelling only to a reader that asks for a string, and the
-/// first reading says where the scalars are.
-struct Spelling<'a>(&'a Yaml);
+/// first reading says where the scalars are. It also has the whole file.
+struct Spelling<'a>(&'a Yaml, &'a str);
 
 impl<'de> DeserializeSeed<'de> for Spelling<'_> {
     type Value = Node;
@@ -93,9 +95,10 @@ impl<'de> DeserializeSeed<'de> for Spelling<'_> {
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Node, D::Error> {
         match self.0 {
             Yaml::Null => serde::de::IgnoredAny::deserialize(reader).map(|_| Node::Null),
-            Yaml::String(_) => String::deserialize(reader).map(Node::Text),
-            Yaml::Bool(_) | Yaml::Number(_) => {
-                Ok(Node::Bare(serde_json::to_value(self.0).unwrap_or_default(), String::deserialize(reader)?))
+            // No JSON holds it, so it can only have been meant as text.
+            Yaml::Number(number) if !number.is_finite() => Ok(Node::Bare(Json::Null, String::deserialize(reader)?)),
+            Yaml::String(_) | Yaml::Bool(_) | Yaml::Number(_) => {
+                reader.deserialize_str(Scalar { file: self.1, is_key: false })
             }
             Yaml::Sequence(_) => reader.deserialize_seq(self),
             Yaml::Mapping(_) => reader.deserialize_map(self),
@@ -114,27 +117,74 @@ impl<'de> Visitor<'de> for Spelling<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let mut items = Vec::new();
         for item in self.0.as_sequence().into_iter().flatten() {
-            items.extend(list.next_element_seed(Spelling(item))?);
+            items.extend(list.next_element_seed(Spelling(item, self.1))?);
         }
         Ok(Node::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let mut entries = Vec::new();
-        let mut merged = Vec::new();
+        let mut entries: Vec<(String, Node)> = Vec::new();
+        let mut has_merged = false;
         for (_, value) in self.0.as_mapping().into_iter().flatten() {
-            match map.next_entry_seed(std::marker::PhantomData::<String>, Spelling(value))? {
-                Some((key, Node::List(maps))) if key == "<<" => merged = maps,
-                Some((key, one @ Node::Map(_))) if key == "<<" => merged = vec![one],
-                entry => entries.extend(entry),
-            }
-        }
-        // YAML's merge key, which kubectl honours: the map's own entries win.
-        for (key, node) in merged.iter().flat_map(Node::fields) {
-            if !entries.iter().any(|(known, _)| known == key) {
-                entries.push((key.to_owned(), node.clone()));
+            let key = Scalar { file: self.1, is_key: true };
+            let Some((key, node)) = map.next_entry_seed(key, Spelling(value, self.1))? else { break };
+            let key = key.text().unwrap_or_default();
+            has_merged |= key == "<<";
+            // YAML's merge key. For kubectl whatever comes later wins, but in a list of maps the earlier one does.
+            let given = match node {
+                Node::Map(fields) if key == "<<" => fields,
+                Node::List(maps) if key == "<<" => {
+                    maps.iter().rev().flat_map(Node::fields).map(|(key, node)| (key.into(), node.clone())).collect()
+                }
+                node => vec![(key.into(), node)],
+            };
+            for entry in given {
+                if has_merged {
+                    entries.retain(|(known, _)| *known != entry.0);
+                }
+                entries.push(entry);
             }
         }
         Ok(Node::Map(entries))
+    }
+}
+
+/// Tells a bare word from one in quotes, by where in the file the parser lends it from.
+struct Scalar<'a> {
+    file: &'a str,
+    is_key: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Scalar<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Node, D::Error> {
+        reader.deserialize_str(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Scalar<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
+        Ok(Node::Text(text.into()))
+    }
+
+    fn visit_borrowed_str<E: serde::de::Error>(self, word: &str) -> Result<Node, E> {
+        let is_bare = |(before, rest): (&str, &str)| {
+            !rest[word.len()..].starts_with(['"', '\'']) && !before.trim_end().ends_with("!!str")
+        };
+        let place = self.file.split_at_checked(word.as_ptr().addr().wrapping_sub(self.file.as_ptr().addr()));
+        match bare::read(word).filter(|_| place.is_some_and(is_bare)) {
+            Some(value) if self.is_key && bare::is_respelled(&value, word) => {
+                Err(E::custom(format!("kubectl would read the name {word} as {value}, so it must be in quotes")))
+            }
+            Some(value) => Ok(Node::Bare(value, word.into())),
+            None => self.visit_str(word),
+        }
     }
 }

@@ -77,6 +77,7 @@ pub fn next_step(
 /// The settings of `spec`, with whatever goes by stages as `previous` has it.
 fn with_settings(spec: &Spec, site: Site, previous: Option<&StackConfig>) -> Box<StackConfig> {
     Box::new(StackConfig {
+        version: crate::FormatVersion,
         revision: previous.map_or(1, |previous| previous.revision),
         stack: site.stack.into(),
         tables: in_stable_order(previous.map_or(&[], |previous| &previous.tables), &spec.tables),
@@ -87,13 +88,16 @@ fn with_settings(spec: &Spec, site: Site, previous: Option<&StackConfig>) -> Box
         opens_on: previous.and_then(|previous| previous.opens_on),
         established: previous.is_some_and(|previous| previous.established),
         shard_map: previous.map_or_else(|| ShardMap::of(spec, 1), |previous| previous.shard_map.clone()),
+        divert_after: spec.sharding.read_divert_after(&mut Problems::default()),
         clients_need_tls: spec.tls.as_ref().is_some_and(|tls| !tls.allow_plain),
         internal_tls: previous.map_or(internal_tls(spec), |previous| previous.internal_tls),
         durability: spec.durability,
         timestamps: spec.timestamps,
         end_of_day: spec.end_of_day.clone(),
+        limits: spec.limits,
         queries: spec.queries.clone(),
         writedown: spec.writedown.clone(),
+        rdb_memory_cap: spec.roles.rdb_memory_cap(),
         compression: spec.storage.compression,
         log_retention_days: spec.storage.log_retention_days,
         history_retention_days: spec.storage.history_retention_days,

@@ -64,6 +64,7 @@ pub struct ProgramSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<u16>,
+    /// How many copies run, each with its own companion.
     #[serde(default = "crate::spec::one")]
     #[schemars(range(max = MAX_REPLICAS))]
     pub replicas: u32,

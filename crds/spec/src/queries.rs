@@ -15,14 +15,18 @@ const LEAST_BYTES: f64 = 1024.0 * 1024.0;
 #[serde(default, rename_all = "camelCase")]
 pub struct Queries {
     /// How long a query may run, waiting included. Such as `30s` or `5m`.
+    /// Beyond it, `stop`.
     #[schemars(pattern(INTERVAL_PATTERN))]
     pub timeout: String,
     /// What a query and its connection's variables may hold in any one process. Stored rows do not count.
+    /// Beyond it, `wsfull`. An rdb or idb may use as much again for its index.
     pub memory: Quantity,
     /// How deeply expressions and calls may nest.
+    /// Beyond it, `stack`.
     #[schemars(range(min = 16, max = MAX_QUERY_DEPTH))]
     pub depth: u32,
     /// The largest answer, before compression. kdb+ IPC carries at most 2Gi.
+    /// Beyond it, `limit`.
     pub result_size: Quantity,
 }
 

@@ -30,6 +30,9 @@ pub struct Report {
 pub struct Standing {
     /// The shard map that a router sends rows by. All that it sent by an earlier one is confirmed.
     pub map_epoch: Option<u64>,
+    /// The shards whose new rows a router sends to others.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub diverted_from: Vec<u32>,
     /// The date that the slowest subscriber of a router or a chained tickerplant has reached, or that a pipeline or a
     /// companion has.
     pub subscribers_date: Option<Date>,
@@ -98,7 +101,7 @@ pub fn stragglers(config: &StackConfig, secrets_revision: u64, reports: &[Report
             {
                 "has yet to switch to the new shard map".into()
             }
-            Some(_) => return None,
+            Some(report) => format!("is diverting the rows of shard {}", report.standing.diverted_from.first()?),
         }))
     };
     config.processes.iter().filter_map(straggler).collect()

@@ -133,7 +133,7 @@ impl StackConfig {
         news
     }
 
-    pub(crate) fn of_role(&self, role: Role) -> impl Iterator<Item = &Process> {
+    pub fn of_role(&self, role: Role) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(move |process| process.role == role)
     }
 }

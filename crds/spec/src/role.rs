@@ -91,10 +91,9 @@ impl Role {
             Self::Rdb => matches!(self, Self::Gateway | Self::Router),
             Self::Idb => matches!(self, Self::Gateway | Self::Router | Self::Rdb),
             Self::Hdb => matches!(self, Self::Gateway | Self::Router | Self::Tickerplant | Self::Wdb),
-            Self::Wdb => matches!(self, Self::Gateway | Self::Router | Self::Wdb),
-            Self::Gateway => matches!(self, Self::Wdb | Self::Gateway),
-            Self::Router => self == Self::Gateway,
-            Self::Chained => false,
+            Self::Wdb => matches!(self, Self::Gateway | Self::Router | Self::Rdb | Self::Wdb),
+            Self::Gateway => matches!(self, Self::Router | Self::Wdb | Self::Gateway),
+            Self::Router | Self::Chained => self == Self::Gateway,
         }
     }
 

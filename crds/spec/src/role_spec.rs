@@ -55,12 +55,17 @@ impl std::ops::Index<Role> for Roles {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RoleSpec {
-    /// For the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
+    /// How many run; for the rdb, idb and hdb, in each shard. The tickerplant, wdb and discovery have exactly one.
     #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: u32,
     /// As in a container.
+    /// Write a fraction as `500m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// Only for the rdb: the most memory that its rows take. At half it asks for a flush, and at the cap it stops
+    /// reading until one comes. If left out, a third of `resources.limits.memory`, or else no cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_cap: Option<Quantity>,
     /// Added to the stack's attributes, replacing any of the same name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_ATTRIBUTES))]
@@ -84,7 +89,7 @@ pub struct RoleSpec {
     /// As in a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
-    /// The Service that clients use. Only the router, the gateway and chained have one.
+    /// The Service that clients use. Only the router, the gateway, chained and discovery have one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ClientService>,
 }
@@ -94,6 +99,7 @@ impl Default for RoleSpec {
         Self {
             replicas: 1,
             resources: None,
+            memory_cap: None,
             attributes: BTreeMap::new(),
             settings: Layer::new(),
             node_selector: BTreeMap::new(),
@@ -113,6 +119,7 @@ pub struct ChainedSpec {
     #[serde(flatten)]
     pub role: RoleSpec,
     /// How often a subscriber is sent each table's rows as one message, such as `100ms`. If left out, rows go at once.
+    /// At most `1h`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(INTERVAL_PATTERN))]
     pub batch_interval: Option<String>,
@@ -185,6 +192,7 @@ pub enum TaintEffect {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ClientService {
+    /// As in a Service.
     pub r#type: ServiceType,
 }
 

@@ -19,6 +19,8 @@ const BACKUP_PATH: &str = "spec.backup.secretName";
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Secrets {
+    #[serde(default)]
+    pub version: crate::FormatVersion,
     /// Rises whenever anything else here changes.
     pub revision: u64,
     /// What the roles prove to each other that they know. It is never sent.
@@ -107,7 +109,18 @@ pub fn secrets(spec: &Spec, sources: &Sources) -> (Secrets, Problems) {
         }
         None => (1, new_token()),
     };
-    (Secrets { revision, internal_token, users, certificate, backup, server_passwords }, problems)
+    (
+        Secrets {
+            version: crate::FormatVersion,
+            revision,
+            internal_token,
+            users,
+            certificate,
+            backup,
+            server_passwords,
+        },
+        problems,
+    )
 }
 
 fn backup_keys(name: &str, available: &BTreeMap<String, SecretData>) -> Result<BackupKeys, String> {

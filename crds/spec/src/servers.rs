@@ -28,6 +28,7 @@ pub struct OutsideServer {
     /// A name or an IP address that the gateways can reach.
     #[schemars(length(max = 253), pattern(HOST_PATTERN))]
     pub host: String,
+    /// Where it answers kdb+ IPC.
     #[schemars(range(min = 1, max = 65535))]
     pub port: u16,
     /// Added to those that it reports, replacing any of the same name.

@@ -82,7 +82,7 @@ fn check_setting(name: &str, value: &Json) -> Result<(), String> {
             Err(format!("a name has at most {MAX_SETTING_NAME_LENGTH} characters"))
         }
         Some(path) if path.contains('.') && path.split('.').all(is_part) => Ok(()),
-        None if is_part(name) => crate::check_q_name(name),
+        None if is_part(name) => crate::check_q_name(name).and(crate::names::check_not_boolean(name)),
         _ => Err(format!("{name:?} does not name a q variable, as limit and .risk.limit do")),
     }?;
     // Kubernetes would drop it.

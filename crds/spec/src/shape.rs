@@ -7,15 +7,12 @@ use std::sync::LazyLock;
 use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Map, Value as Json, json};
 
-use crate::{Problems, Spec, node::Node, suggestion};
+use crate::{Problems, Spec, bare, node::Node, suggestion};
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<Spec>()
 });
-
-/// Fields that TickStack's manifest reserves, but that nothing acts on. `*` is any one name or index.
-const NOT_SUPPORTED_YET: &str = "roles.*.memoryCap";
 
 /// What q's `meta` and other databases call the common column types.
 const OTHER_NAMES: [(&str, &str); 9] = [
@@ -29,14 +26,6 @@ const OTHER_NAMES: [(&str, &str); 9] = [
     ("c", "char"),
     ("C str text varchar", "string"),
 ];
-
-fn is_not_supported_yet(path: &str) -> bool {
-    let steps: Vec<_> = path.split(['.', '[']).skip(1).collect();
-    NOT_SUPPORTED_YET.split(' ').any(|pattern| {
-        pattern.split('.').count() == steps.len()
-            && pattern.split('.').zip(&steps).all(|(wanted, step)| wanted == "*" || wanted == *step)
-    })
-}
 
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -61,6 +50,7 @@ impl Findings {
     fn fit(&mut self, node: &Node, schema: &Json, path: &str) -> Option<Json> {
         let expected = match (schema["type"].as_str(), node) {
             (Some("object"), Node::Map(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {
+                self.warn_of_readings(node, path, bare::is_surprising);
                 return Some(node.to_json());
             }
             (Some("object"), Node::Map(_)) => return self.fit_map(node, schema, path),
@@ -74,24 +64,38 @@ impl Findings {
             }
             (Some("string"), _) => "text",
             (Some("integer"), Node::Bare(number, _)) if number.is_i64() => {
+                self.warn_of_readings(node, path, bare::is_surprising);
                 return self.within(number.as_i64()?, schema, ["minimum", "maximum"], "", path).then(|| number.clone());
             }
-            (Some("integer"), Node::Text(text)) if text.parse::<i64>().is_ok() => "a whole number without quotes",
+            (Some("integer"), Node::Text(text)) if let Ok(number) = text.parse::<i64>() => {
+                self.warnings.add(path, format!("kubectl will refuse this unless it is {number}, without quotes"));
+                return self.within(number, schema, ["minimum", "maximum"], "", path).then(|| json!(number));
+            }
             (Some("integer"), _) => "a whole number",
-            (Some("boolean"), _) => match node.text().map(str::to_lowercase).as_deref() {
-                Some("true" | "yes" | "on") => return Some(json!(true)),
-                Some("false" | "no" | "off") => return Some(json!(false)),
-                _ => "true or false",
-            },
+            (Some("boolean"), Node::Bare(flag @ Json::Bool(_), _)) => return Some(flag.clone()),
+            (Some("boolean"), Node::Text(text))
+                if let Some(flag @ Json::Bool(_)) = bare::read(&text.to_lowercase()) =>
+            {
+                self.warnings.add(path, format!("kubectl will refuse this unless it is {flag}, without quotes"));
+                return Some(flag);
+            }
+            (Some("boolean"), _) => "true or false",
+            (_, Node::Bare(number, _)) if number.is_i64() && schema["x-kubernetes-int-or-string"] == true => {
+                self.warn_of_readings(node, path, bare::is_surprising);
+                return Some(json!(number.to_string()));
+            }
             (_, Node::Text(text) | Node::Bare(_, text)) if schema["x-kubernetes-int-or-string"] == true => {
-                if matches!(node, Node::Bare(number, _) if !number.is_i64()) {
+                if matches!(node, Node::Bare(..)) {
                     self.warn_of_quotes(text, path);
                 }
                 return Some(json!(text));
             }
             _ if schema["x-kubernetes-int-or-string"] == true => "a quantity, such as 10Gi",
             _ => match values(node) {
-                Some(values) => return Some(json!(values)),
+                Some(values) => {
+                    self.warn_of_readings(node, path, bare::is_respelled);
+                    return Some(json!(values));
+                }
                 None => "a value or a list of values",
             },
         };
@@ -116,7 +120,6 @@ impl Findings {
                     // Its default would stand in, and set off complaints about other fields.
                     None => usable = false,
                 },
-                None if is_not_supported_yet(&path) => self.problems.add(path, "not supported yet"),
                 None => {
                     let known = properties.into_iter().flat_map(Map::keys).map(String::as_str);
                     self.problems.add(path, format!("unknown field{}", suggestion(name, known)));
@@ -168,14 +171,34 @@ impl Findings {
         false
     }
 
-    fn warn_of_quotes(&mut self, text: &str, path: &str) {
+    /// For places that take any type, where kubectl refuses nothing and the spelling is lost.
+    fn warn_of_readings(&mut self, node: &Node, path: &str, is_doubtful: fn(&Json, &str) -> bool) {
+        match node {
+            Node::Bare(Json::Null, word) => self.warn_of_quotes(word, path),
+            Node::Bare(value, word) if is_doubtful(value, word) => {
+                self.warnings
+                    .add(path, format!("{word} is read as {value}, here and by kubectl; in quotes it is text"));
+            }
+            Node::List(items) => {
+                (0..).zip(items).for_each(|(at, it)| self.warn_of_readings(it, &format!("{path}[{at}]"), is_doubtful));
+            }
+            _ => node.fields().for_each(|(key, it)| self.warn_of_readings(it, &format!("{path}.{key}"), is_doubtful)),
+        }
+    }
+
+    pub fn warn_of_quotes(&mut self, text: &str, path: &str) {
         self.warnings.add(path, format!("kubectl will refuse this unless it is in quotes: {text:?}"));
     }
 }
 
-fn values(node: &Node) -> Option<Vec<&str>> {
+/// As the operator would get them from the API server.
+fn values(node: &Node) -> Option<Vec<String>> {
+    let text = |node: &Node| match node {
+        Node::Bare(value, _) if !value.is_null() => Some(value.to_string()),
+        _ => node.text().map(String::from),
+    };
     match node {
-        Node::List(items) => items.iter().map(Node::text).collect(),
-        one => one.text().map(|text| vec![text]),
+        Node::List(items) => items.iter().map(text).collect(),
+        one => text(one).map(|text| vec![text]),
     }
 }

@@ -19,6 +19,7 @@ pub enum Strategy {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
+    /// Quote one that YAML might take for a number or a boolean, such as `"0700"` or `"ON"`.
     #[schemars(length(max = MAX_PINNED_SYMBOL_LENGTH))]
     pub symbol: String,
     /// Shards are numbered from 0.
@@ -65,6 +66,17 @@ impl Placement {
             Strategy::Alphabet => letter(symbol) * self.shards / LETTERS,
         }
     }
+}
+
+/// Which of `shards`, a set of bits, takes a symbol while its own is down. Losing one of them moves no other's symbols.
+pub fn stand_in(symbol: &[u8], shards: u64) -> u32 {
+    let key = fnv1a(symbol);
+    let weight = |shard: &u32| {
+        let mixed = (key ^ u64::from(*shard)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed ^ mixed >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    let members = (0..u64::BITS - shards.leading_zeros()).filter(|shard| shards >> shard & 1 == 1);
+    members.max_by_key(weight).unwrap_or(0)
 }
 
 /// The first letter's place in the alphabet. Whatever sorts before A counts as A, and after Z as Z.

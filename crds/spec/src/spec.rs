@@ -6,9 +6,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backup, Code, Credentials, EndOfDay, History, Layer, MAX_MOUNTS, MAX_OUTSIDE_SERVERS, MAX_PINS, MAX_PIPELINES,
-    MAX_PROGRAMS, MAX_SCRIPTS, MAX_SHARDS, MAX_TABLES, NetworkPolicy, OutsideServer, Pin, Pipeline, ProgramSpec,
-    Quantity, Queries, Roles, SecretName, Strategy, Table, Tls, Verbatim, Writedown,
+    Backup, Code, Credentials, EndOfDay, History, Layer, MAX_MOUNTS, MAX_OUTSIDE_SERVERS, MAX_PIPELINES, MAX_PROGRAMS,
+    MAX_SCRIPTS, MAX_SHARDS, MAX_TABLES, NetworkPolicy, OutsideServer, Pipeline, ProgramSpec, Quantity, Queries, Roles,
+    SecretName, Sharding, Table, Tls, Verbatim, Writedown,
 };
 
 pub const MAX_ATTRIBUTES: usize = 64;
@@ -52,6 +52,9 @@ pub struct Spec {
     /// When a date closes and becomes history.
     #[serde(default)]
     pub end_of_day: EndOfDay,
+    /// Limits on what feeds send.
+    #[serde(default)]
+    pub limits: crate::FeedLimits,
     /// Limits on each query.
     #[serde(default)]
     pub queries: Queries,
@@ -85,7 +88,7 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "Verbatim")]
     pub settings: Layer,
-    /// The same for single processes, by name, such as `rdb-0-0`. They override the stack's and the role's.
+    /// As `settings`, for single processes by name, such as `rdb-0-0`. They override the stack's and the role's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, Verbatim>", extend("maxProperties" = 256))]
     pub process_settings: BTreeMap<String, Layer>,
@@ -96,6 +99,7 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub image: Option<String>,
+    /// As in a pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<SecretName>,
     /// Changes nothing until this is false again. What runs keeps running.
@@ -108,17 +112,6 @@ pub struct Spec {
 
 pub(crate) fn one() -> u32 {
     1
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Sharding {
-    /// `hash` spreads symbols evenly. `alphabet` gives each shard an equal range of first letters.
-    pub strategy: Strategy,
-    /// Symbols that go to a chosen shard, whatever the strategy says.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_PINS))]
-    pub pins: Vec<Pin>,
 }
 
 /// An attribute's values. A manifest may write a single one without the brackets.

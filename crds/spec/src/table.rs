@@ -13,6 +13,7 @@ pub const MAX_KEYS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Table {
+    /// A letter, then letters, digits and underscores.
     #[schemars(length(max = MAX_NAME_LENGTH), pattern(Q_NAME_PATTERN))]
     pub name: String,
     /// Unless the table has `keys`, the first is `time`, a timestamp or timespan, and the second is `sym`, a symbol.
@@ -33,6 +34,7 @@ fn yes() -> bool {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Column {
+    /// A letter, then letters, digits and underscores.
     #[schemars(length(max = MAX_NAME_LENGTH), pattern(Q_NAME_PATTERN))]
     pub name: String,
     /// A q type name, `string`, or a list type such as `floats`.

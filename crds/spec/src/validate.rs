@@ -6,6 +6,8 @@ use crate::{
     AccessMode, ColumnType, Credentials, LETTERS, Problem, Problems, Quantity, Resources, Role, Spec, Strategy, Table,
     Values, check_q_name, check_user_name,
     history::check_history,
+    memory_cap::check_memory_cap,
+    names::{check_not_boolean, warn_of_case},
     node::Node,
     programs::check_programs,
     scripts::check_scripts,
@@ -65,6 +67,7 @@ impl Spec {
             }
         }
         warn_of_unknown_processes(self, &mut warnings);
+        warn_of_case(&self.tables, &mut warnings);
         warnings.0
     }
 }
@@ -82,6 +85,7 @@ pub(crate) fn check_unique<'a>(
 }
 
 fn check_sharding(spec: &Spec, problems: &mut Problems) {
+    spec.sharding.read_divert_after(problems);
     let pins = &spec.sharding.pins;
     check_unique(pins.iter().map(|pin| &pin.symbol), "spec.sharding.pins", "symbol", problems);
     for (index, pin) in pins.iter().enumerate().filter(|(_, pin)| pin.shard >= spec.shards) {
@@ -155,6 +159,7 @@ pub(crate) fn check_attributes(attributes: &BTreeMap<String, Values>, path: &str
         if name.is_empty() || values.iter().chain([name]).any(|text| text.contains('\0')) {
             problems.add(format!("{path}.{name}"), "needs a name, and no NUL character, to be a q symbol");
         }
+        check_not_boolean(name).unwrap_or_else(|reason| problems.add(format!("{path}.{name}"), reason));
     }
 }
 
@@ -229,6 +234,7 @@ fn check_role(spec: &Spec, role: Role, problems: &mut Problems) {
     }
     check_attributes(&settings.attributes, &format!("{path}.attributes"), problems);
     check_resources(settings.resources.as_ref(), &path, problems);
+    check_memory_cap(role, settings, problems);
 }
 
 pub(crate) fn check_resources(resources: Option<&Resources>, path: &str, problems: &mut Problems) {

@@ -1,5 +1,6 @@
 //! Picking rows out of serialised columns, without decoding them.
 
+use tickstack_kdb::Name;
 use tickstack_kdb::ipc::Reader;
 
 use crate::Column;
@@ -30,22 +31,14 @@ impl<'a> Cells<'a> {
                 bounds.push((bytes.len() - reader.rest().len()) as u32);
             }
         } else {
-            // Without a branch: where the next name ends is unpredictable.
-            bounds.resize(bytes.len() + 1, 0);
-            let mut rows = 0;
-            for (index, &byte) in bytes.iter().enumerate() {
-                bounds[rows + 1] = index as u32 + 1;
-                rows += usize::from(byte == 0);
-            }
-            bounds.truncate(rows + 1);
+            let mut end = 0;
+            bounds.push(0);
+            bounds.extend(Name::all(bytes).map(|name| {
+                end += name.text.len() as u32 + 1;
+                end
+            }));
         }
         Cells { bytes, layout: Layout::Varying(bounds) }
-    }
-
-    /// The names in a symbol column.
-    pub fn names(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (bytes, bounds) = (self.bytes, if let Layout::Varying(bounds) = self.layout { bounds } else { &[] });
-        bounds.windows(2).map(move |pair| &bytes[pair[0] as usize..pair[1] as usize - 1])
     }
 
     pub fn put_rows(&self, out: &mut Vec<u8>, rows: &[u32]) {

@@ -43,6 +43,10 @@ impl DayRows {
         self.tables.values().map(|table| table.arrivals.len()).sum()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.tables.values().map(TableRows::bytes).sum()
+    }
+
     /// `messages` counts this one. After an error the table may hold part of it.
     pub fn insert<'a>(
         &mut self,
@@ -83,6 +87,17 @@ pub(crate) fn append_nulls(values: &mut Value, column: &crate::Column, rows: usi
 }
 
 impl TableRows {
+    /// The memory that its rows take, and the shed ones that share it.
+    fn bytes(&self) -> usize {
+        let rows = self.arrivals.len();
+        if rows == 0 {
+            return 0;
+        }
+        let live =
+            self.columns.iter().map(|column| column.extent().bytes).sum::<usize>() + size_of_val(&*self.arrivals);
+        live + live / rows * self.dead_rows + size_of_val(&*self.ends)
+    }
+
     /// Adds the columns that the table has gained, as nulls.
     pub fn widen(&mut self, table: &TableSchema) {
         for column in table.columns.iter().skip(self.columns.len()) {

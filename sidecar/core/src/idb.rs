@@ -101,8 +101,11 @@ impl Idb {
         let is_released = |date: &Date| dates.contains(date) && snapshot.catalogue.day(*date).is_none();
         let has_released =
             |first| snapshot.catalogue.partitions.range(first..).any(|it| *it < end.date && is_released(it));
-        if is_stale || scope.unmerged_from.is_some_and(has_released) || own.offset.position < scope.cut.offset.position
-        {
+        // The date may have no partition, as after retention. An rdb that lags would still give its part of it.
+        let shared = scope.cut.offset.position.date;
+        let has_lost_its_share = shared < end.date && own.history >= Some(shared) && is_released(&shared);
+        let has_lost_rows = has_lost_its_share || scope.unmerged_from.is_some_and(has_released);
+        if is_stale || has_lost_rows || own.offset.position < scope.cut.offset.position {
             return Err(Wait::Moved);
         } else if dates.contains(&end.date)
             && own.history >= Some(end.date)

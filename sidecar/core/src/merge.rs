@@ -81,6 +81,11 @@ impl Merge {
         self.streams.iter().zip(places).all(|(stream, place)| stream.place() >= *place)
     }
 
+    /// How far each stream has been delivered.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.streams.iter().map(Stream::place)
+    }
+
     /// The date being delivered.
     pub fn date(&self) -> Date {
         self.date
@@ -169,7 +174,7 @@ mod tests {
         assert_eq!(merge.start(1), Start::Since(Date(1)));
         assert_eq!(merge.advance(0, &Event::NextDate(Date(2))), None);
         let (at, runs) = (on(2).position, Runs::default());
-        assert_eq!(merge.advance(1, &Event::Start { at, afresh: false, end: at, runs }), None);
+        assert_eq!(merge.advance(1, &Event::Start { at, afresh: false, repaired: false, end: at, runs }), None);
         assert_eq!(merge.set_shards(2), Some(Date(1)));
     }
 

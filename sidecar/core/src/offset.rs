@@ -36,7 +36,7 @@ pub(crate) fn read_position(reader: &mut Reader) -> Result<Position, DecodeError
 }
 
 /// A date, and a count of its log's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Place(pub Date, pub u64);
 
 impl Place {

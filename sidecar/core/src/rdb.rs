@@ -7,8 +7,9 @@ use tickstack_kdb::{Buffer, Date, Symbol, Table};
 use tickstack_spec::Role;
 
 use crate::day_rows::{DayRows, LoadError};
-use crate::wire::Event;
-use crate::{Cut, Offset, Position, Runs, Schema, Scope, Wait};
+use crate::traffic::{Counts, Tally};
+use crate::wire::{EarlyFlush, Event};
+use crate::{Cut, Offset, Place, Position, Runs, Schema, Scope, Wait};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RdbError {
@@ -46,6 +47,8 @@ pub struct Rdb {
     /// The tickerplant's end when this stream started.
     target: Option<Position>,
     generation: u64,
+    memory_cap: Option<usize>,
+    tally: Tally,
 }
 
 /// Positions that differ only by records other than messages have the same rows before them.
@@ -55,7 +58,8 @@ fn rows_before(position: Position) -> (Date, u64) {
 
 impl Rdb {
     pub fn new(schema: Arc<Schema>, cut: Cut) -> Rdb {
-        Rdb { schema, cut, days: Vec::new(), at: None, runs: Runs::default(), target: None, generation: 0 }
+        let (days, runs, tally) = Default::default();
+        Rdb { schema, cut, days, at: None, runs, target: None, generation: 0, memory_cap: None, tally }
     }
 
     pub fn cut(&self) -> Cut {
@@ -73,6 +77,46 @@ impl Rdb {
 
     pub fn rows(&self) -> usize {
         self.days.iter().map(DayRows::rows).sum()
+    }
+
+    /// The least arrival number that any of its tables starts with.
+    pub fn oldest_arrival(&self) -> Option<i64> {
+        self.days.iter().flat_map(|day| day.tables.values()).filter_map(|held| held.arrivals.first().copied()).min()
+    }
+
+    /// The memory that its rows take.
+    pub fn bytes(&self) -> usize {
+        self.days.iter().map(DayRows::bytes).sum()
+    }
+
+    pub fn set_memory_cap(&mut self, bytes: Option<usize>) {
+        self.memory_cap = bytes;
+    }
+
+    fn holds_more_than(&self, bytes: Option<usize>) -> bool {
+        bytes.is_some_and(|bytes| self.bytes() > bytes)
+    }
+
+    /// While this holds it must be given no event. An empty rdb takes one of any size, so it always gets on.
+    pub fn is_full(&self) -> bool {
+        self.holds_more_than(self.memory_cap)
+    }
+
+    /// What to ask of the wdb, again and again until a cut comes. It asks at half its cap, so that it need not stop.
+    pub fn flush_wanted(&self) -> Option<EarlyFlush> {
+        let at = self.at.filter(|_| self.holds_more_than(self.memory_cap.map(|cap| cap / 2)))?;
+        Some(EarlyFlush { cut: Place::of(self.cut.offset.position), through: Place::of(at.position) })
+    }
+
+    /// The rows that have come since this was last called. A log that it replays is not traffic.
+    pub fn take_traffic(&mut self) -> Counts {
+        self.count_traffic();
+        self.tally.take()
+    }
+
+    fn count_traffic(&mut self) {
+        let at = self.at.filter(|_| self.has_caught_up()).map(|at| at.position);
+        self.tally.count(&self.schema, &self.days, at);
     }
 
     /// Changes whenever its parts change in any way but gaining rows.
@@ -105,6 +149,7 @@ impl Rdb {
             return;
         }
         self.generation += 1;
+        self.count_traffic();
         self.days.retain(|day| day.date >= new.date);
         for (name, held) in self.days.iter_mut().filter(|day| day.date == new.date).flat_map(|day| &mut day.tables) {
             held.shed(self.schema.find(name).expect("tables are never removed").1, new.messages);
@@ -123,7 +168,7 @@ impl Rdb {
 
     fn apply_in_part(&mut self, event: &Event) -> Result<(), RdbError> {
         match (event, self.days.last_mut()) {
-            (Event::Start { at, afresh, end, runs }, day) => {
+            (Event::Start { at, afresh, end, runs, .. }, day) => {
                 if *afresh || rows_before(*at) != rows_before(self.at.unwrap_or(self.cut.offset).position) {
                     return Err(RdbError::Astray);
                 } else if day.is_none() {
@@ -146,8 +191,13 @@ impl Rdb {
     }
 
     /// Where `end` lies in the log as it now stands, if it has read that far.
-    fn reached(&self, end: Offset) -> Result<Position, Wait> {
-        let at = self.at.filter(|at| at.run >= end.run.max(self.cut.offset.run)).ok_or(Wait::Behind)?;
+    fn reached(&mut self, end: Offset) -> Result<Position, Wait> {
+        let run = end.run.max(self.cut.offset.run);
+        // It reads nothing, so would never hear of the new run. And no flush can shed rows that a power loss took.
+        if self.at.is_some_and(|at| at.run < run) && self.is_full() {
+            self.clear();
+        }
+        let at = self.at.filter(|at| at.run >= run).ok_or(Wait::Behind)?;
         let end = self.runs.carry_over(end).ok_or(Wait::Gone)?;
         if rows_before(at.position) < rows_before(end) { Err(Wait::Behind) } else { Ok(end) }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tickstack_kdb::ipc::put_list_header;
+use tickstack_kdb::ipc::{Reader, Shape, put_list_header};
 use tickstack_kdb::{Atom, Attribute, Kind, List, Symbol, Table, Value, Vector};
 use tickstack_store::archive::Layout;
 
@@ -34,6 +34,16 @@ impl Column {
     #[inline]
     pub(crate) fn put_header(&self, out: &mut Vec<u8>, rows: usize) {
         put_list_header(out, (!self.nested).then_some(self.kind), rows);
+    }
+
+    /// Whether `serialised` opens as this column would with so many rows.
+    #[inline]
+    pub(crate) fn opens(&self, serialised: &[u8], rows: usize) -> bool {
+        match Reader::new(serialised).shape() {
+            Ok(Shape::Vector(kind, _, count)) => !self.nested && (kind, count) == (self.kind, rows),
+            Ok(Shape::List(_, count)) => self.nested && count == rows,
+            _ => false,
+        }
     }
 
     /// Appends `rows` serialised nulls, without a header.

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use tickstack_kdb::ipc::{Reader, put_list_header};
-use tickstack_kdb::{Date, Kind, NANOS_PER_DAY, Symbol};
+use tickstack_kdb::{Date, Kind, NANOS_PER_DAY, Name, Symbol};
 use tickstack_spec::Placement;
 use tickstack_store::archive::Content;
 
@@ -54,9 +54,9 @@ impl Spread {
         let noon = i64::from(self.date.0).saturating_mul(NANOS_PER_DAY).saturating_add(NANOS_PER_DAY / 2);
         let batch = conform(&self.table, &mut Reader::new(data), Timing::Require(noon))?;
         let (mut bounds, mut rows) = (Vec::new(), Vec::<Vec<u32>>::new());
-        for (row, sym) in (0..).zip(Cells::new(&self.table.columns[SYM], &batch.columns[SYM], &mut bounds).names()) {
-            self.order.note(sym);
-            let shard = self.placement.shard_of(sym) as usize;
+        for (row, sym) in (0..).zip(Name::all(&batch.columns[SYM])) {
+            self.order.note(sym.text);
+            let shard = self.placement.shard_of(sym.text) as usize;
             rows.resize_with(rows.len().max(shard + 1), Vec::new);
             rows[shard].push(row);
         }

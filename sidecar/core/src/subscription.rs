@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, Shape, put_frame, put_name, put_table_header};
 use tickstack_kdb::log::side::Record;
 use tickstack_kdb::log::{Update, put_update_header};
-use tickstack_kdb::{Attribute, Symbol, Value};
+use tickstack_kdb::{Attribute, Name, Symbol, Value};
 use tickstack_store::{Chunk, Position};
 
 use crate::Schema;
@@ -55,23 +55,25 @@ pub struct Filter(pub BTreeMap<Symbol, Wanted>);
 
 impl Filter {
     /// Appends a ``(`upd;`table;rows)`` frame for each message of `chunk` that has rows wanted.
-    ///
-    /// Stops at a change of shard map, and returns the place after it and the places that it names.
-    pub fn put_pushes<'a>(
-        &self,
-        out: &mut Vec<u8>,
-        schema: &Schema,
-        chunk: Chunk<'a>,
-    ) -> Result<Option<(Position, &'a [u8])>, DecodeError> {
+    /// It stops at a change of shard map.
+    pub fn put_pushes(&self, out: &mut Vec<u8>, schema: &Schema, chunk: Chunk) -> Result<(), DecodeError> {
         let mut pusher = Pusher::new(self, schema);
         for entry in chunk.records() {
             match entry? {
                 (Record::Message(..), message, _) => pusher.put(out, message)?,
-                (Record::Switch(_, places), _, after) => return Ok(Some((after, places))),
+                (Record::Switch(..), ..) => break,
                 _ => {}
             }
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// The place after the change of shard map at which [`Filter::put_pushes`] stops, and the places that it names.
+    pub fn stop(chunk: Chunk<'_>) -> Option<(Position, &[u8])> {
+        chunk.records().find_map(|entry| match entry {
+            Ok((Record::Switch(_, places), _, after)) => Some((after, places)),
+            _ => None,
+        })
     }
 
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
@@ -119,14 +121,17 @@ impl<'a> Pusher<'a> {
         };
         let columns: Vec<&[u8]> =
             (0..update.width.min(*width)).map(|_| update.columns.skip()).collect::<Result<_, _>>()?;
+        if !table.columns.iter().zip(&columns).all(|(column, whole)| column.opens(whole, logged)) {
+            return Err(DecodeError::Malformed("log message: its columns do not fit the manifest's table"));
+        }
 
         let mut wanted = logged;
         if let Syms::Only(syms) = syms
             && let Some(sym) = table.sym().filter(|&sym| sym < columns.len())
         {
-            let cells = Cells::new(&table.columns[sym], &columns[sym][COLUMN_HEADER_BYTES..], bounds);
+            let names = Name::all(&columns[sym][COLUMN_HEADER_BYTES..]);
             rows.clear();
-            rows.extend((0..).zip(cells.names()).filter(|(_, sym)| syms.contains(*sym)).map(|(row, _)| row));
+            rows.extend((0..).zip(names).filter(|(_, sym)| syms.contains(sym.text)).map(|(row, _)| row));
             wanted = rows.len();
         }
         if wanted == 0 {

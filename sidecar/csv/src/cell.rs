@@ -5,7 +5,7 @@ use tickstack_kdb::{Atom, Kind, Value, Vector};
 use tickstack_q::kernel::tok;
 
 use super::habits::{Fault, Habits};
-use super::records::{is_line_end, trim};
+use super::records::trim;
 use super::{number, time};
 
 const NULLS: [&str; 6] = ["", "null", "nan", "na", "n/a", "\\N"];
@@ -22,10 +22,8 @@ fn atom(kind: Kind, field: &[u8], habits: &mut Habits) -> Result<Atom, Fault> {
     let trimmed = trim(field);
     match (kind, field) {
         (Kind::Symbol, _) if field.contains(&0) => return Err(Fault::Other("has a NUL, which ends a symbol".into())),
-        (Kind::Symbol, _) if trimmed.iter().copied().any(is_line_end) => {
-            return Err(Fault::Other("runs over several lines, as a stray quote would make it".into()));
-        }
-        (Kind::Symbol, _) => return Ok(Atom::from_bytes(kind, trimmed)),
+        // Any spaces that it still has were inside quotes.
+        (Kind::Symbol, _) => return Ok(Atom::from_bytes(kind, field)),
         (Kind::Char, &[byte]) => return Ok(Atom::Char(byte)),
         _ => {}
     }
@@ -138,7 +136,7 @@ mod tests {
             ('j', "9007199254740993", &["9007199254740993", "9007199254740993.0"]),
             ('x', "0xff", &["255", "ff", "0xff"]),
             ('b', "1b", &["1", "TRUE", "y"]),
-            ('s', "`NA", &["NA", " NA "]),
+            ('s', "`NA", &["NA"]),
             ('F', "1.5 0n 0w", &["[1.5,null,\"Infinity\"]", "1.5 0n 0w"]),
             ('S', "`a``b", &["[\"a\",null,\"b\"]"]),
         ] {

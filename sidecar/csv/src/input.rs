@@ -15,6 +15,7 @@ pub struct Input {
     /// Whether it opens as logs and one-file objects do. Anything else is taken for CSV.
     pub is_kdb: bool,
     bytes: Bytes,
+    on_read: fn(u64),
 }
 
 enum Bytes {
@@ -44,14 +45,34 @@ impl Input {
                 io::copy(&mut whole, &mut copy)?;
                 Bytes::Copy(copy)
             };
-            Ok(Input { path: path.into(), is_kdb, bytes })
+            Ok(Input { path: path.into(), is_kdb, bytes, on_read: drop })
         };
         open().with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Errors call it `name`.
     pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Input {
-        Input { path: name.into(), is_kdb: bytes.starts_with(&HEADER[..2]), bytes: Bytes::Memory(bytes.into()) }
+        Input {
+            path: name.into(),
+            is_kdb: bytes.starts_with(&HEADER[..2]),
+            bytes: Bytes::Memory(bytes.into()),
+            on_read: drop,
+        }
+    }
+
+    /// `on_read` is told the size of each read, for showing progress.
+    pub fn watched_by(self, on_read: fn(u64)) -> Input {
+        Input { on_read, ..self }
+    }
+
+    /// `None` for a log in a pipe.
+    pub fn length(&self) -> Option<u64> {
+        match &self.bytes {
+            Bytes::File(length) => Some(*length),
+            Bytes::Copy(copy) => Some(copy.metadata().ok()?.len()),
+            Bytes::Pipe(_) => None,
+            Bytes::Memory(bytes) => Some(bytes.len() as u64),
+        }
     }
 
     pub fn can_be_read_twice(&self) -> bool {
@@ -68,7 +89,15 @@ impl Input {
                 Bytes::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
             })
         };
-        read().with_context(|| format!("cannot read {self}"))
+        Ok(Box::new(Watched(read().with_context(|| format!("cannot read {self}"))?, self.on_read)))
+    }
+}
+
+struct Watched(Box<dyn Read>, fn(u64));
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1(count as u64))
     }
 }
 

@@ -20,13 +20,14 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tickstack_core::Column;
 use tickstack_kdb::{Table, Value};
+use tickstack_q::display::csv::is_label_of_totals;
 
 pub use destination::{Destination, Destinations};
 use habits::Habits;
 pub use header::DATE;
 use header::Header;
 pub use input::Input;
-use records::{Record, Records};
+use records::{Record, Records, is_line_end};
 use row::RowReader;
 pub use sheet::{Sheet, SheetRow};
 
@@ -34,7 +35,8 @@ pub use sheet::{Sheet, SheetRow};
 const HEAD_BYTES: u64 = 256 << 10;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 1 << 20;
-const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+const MAX_SHOWN_CHARS: usize = 200;
+const MAX_SHOWN_TABLES: usize = 8;
 
 #[derive(Default, clap::Args)]
 #[group(id = "csv")]
@@ -87,10 +89,12 @@ impl Unit {
     }
 }
 
-/// What each row of a dated table must have, besides its required columns.
+/// What each row must have, besides its required columns. Only a dated table has times.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
     Nothing,
+    /// As a router does.
+    ShortSymbols,
     Time,
     TimeAndDate,
 }
@@ -121,7 +125,8 @@ impl<'a> Csv<'a> {
             let most_known = |names: &[String]| candidates.iter().map(|it| header::known(names, it)).max().unwrap_or(0);
             let Some(header) = Header::find(&head, most_known) else {
                 let table = given.map_or("a table", Destination::name);
-                bail!("it is not a tickerplant log, nor CSV with a header that names the columns of {table}");
+                let lists = found_and_wanted(&head, &candidates);
+                bail!("it is not a tickerplant log, nor CSV with a header that names the columns of {table}{lists}");
             };
             let file = input.path.file_name().unwrap_or_default().to_string_lossy();
             let table = given.map_or_else(|| header.table(&file, tables, options), Ok)?;
@@ -143,16 +148,17 @@ impl<'a> Csv<'a> {
             let (mut rows, mut totals) = (self.rows()?, None);
             loop {
                 match rows.advance() {
-                    Ok(true) => totals = is_totals(&rows.record).then_some(rows.record.line),
+                    Ok(true) => totals = rows.is_at_totals().then_some(rows.record.line),
                     Ok(false) => break,
-                    Err(_) if is_totals(&rows.record) => {
+                    Err(_) if rows.is_at_totals() => {
                         bail!("line {}: this row looks like totals. Remove it", rows.record.line)
                     }
                     Err(error) => return Err(error),
                 }
             }
             if let Some(line) = totals {
-                bail!("line {line}: the last row looks like totals. Remove it or, if it is data, move it up");
+                let or_quote = if rows.heeds_quotes() { " or put its first value in quotes" } else { "" };
+                bail!("line {line}: the last row looks like totals. Remove it or, if it is data, move it up{or_quote}");
             }
             self.reader = rows.reader;
             if self.reader.doubts.take().is_none_or(|doubts| doubts == 0) {
@@ -177,11 +183,15 @@ impl<'a> Csv<'a> {
     }
 }
 
-/// With their label in a column of symbols, a spreadsheet's totals would pass for a row. `SUM` is also a ticker.
-fn is_totals(record: &Record) -> bool {
-    let label = record.trimmed().find(|field| !field.is_empty()).unwrap_or_default();
-    TOTALS.iter().any(|word| label.eq_ignore_ascii_case(word.as_bytes()))
-        && (label != b"SUM" || record.filled() < record.width())
+/// A line for the file's first, and one for each table's columns.
+fn found_and_wanted(head: &[u8], tables: &[&Destination]) -> String {
+    let first = head.split(|&byte| is_line_end(byte)).find(|line| !line.is_empty()).unwrap_or_default();
+    let first = String::from_iter(String::from_utf8_lossy(first).chars().take(MAX_SHOWN_CHARS));
+    let wanted = tables.iter().take(MAX_SHOWN_TABLES).map(|table| {
+        let names = Vec::from_iter(table.schema.columns.iter().map(|column| column.name.to_string()));
+        format!("\n  table {} has {}", table.name(), names.join(", "))
+    });
+    format!("\n  its first line is {first:?}{}", String::from_iter(wanted))
 }
 
 /// A byte-order mark says what the encoding is. With none, the bytes are kept as they are, as q keeps them.
@@ -215,6 +225,21 @@ impl Rows {
         }
         let names = self.reader.columns.iter().map(|column| &column.name);
         Ok((rows > 0).then(|| Table::from_columns(names.zip(columns))).transpose()?)
+    }
+
+    /// With their label in a column of symbols, a spreadsheet's totals would pass for a row. `SUM` is also a ticker.
+    fn is_at_totals(&self) -> bool {
+        let record = &self.record;
+        record.trimmed().enumerate().find(|(_, field)| !field.is_empty()).is_some_and(|(index, label)| {
+            is_label_of_totals(label)
+                && (label != b"SUM" || record.filled() < record.width())
+                && !(record.is_quoted(index) && self.heeds_quotes())
+        })
+    }
+
+    /// Quotes mark a label as data, unless the file has them round all text, as its header shows.
+    fn heeds_quotes(&self) -> bool {
+        !(0..self.header.width()).all(|index| self.header.is_quoted(index) || self.header.field(index).is_empty())
     }
 
     fn advance(&mut self) -> Result<bool> {

@@ -15,6 +15,8 @@ pub struct Record {
     fields: ByteRecord,
     /// Empty if no field is.
     quoted: Vec<bool>,
+    /// Known if any is.
+    separator: u8,
 }
 
 impl Record {
@@ -34,7 +36,19 @@ impl Record {
     /// Without the spaces round it, unless they are inside quotes.
     pub fn field(&self, index: usize) -> &[u8] {
         let field = self.fields.get(index).unwrap_or_default();
-        if self.quoted.get(index) == Some(&true) { field } else { trim(field) }
+        if self.is_quoted(index) { field } else { trim(field) }
+    }
+
+    pub fn is_quoted(&self, index: usize) -> bool {
+        self.quoted.get(index) == Some(&true)
+    }
+
+    /// Two stray quotes in one column make a field of all between them: a line end, and a whole row's separators.
+    pub fn may_hold_rows(&self, index: usize) -> bool {
+        let field = self.field(index);
+        self.is_quoted(index)
+            && field.iter().copied().any(is_line_end)
+            && field.iter().filter(|&&byte| byte == self.separator).count() + 1 >= self.width()
     }
 
     pub fn trimmed(&self) -> impl Iterator<Item = &[u8]> {
@@ -46,6 +60,7 @@ impl Record {
     pub fn split(&mut self, mut text: &[u8], separator: u8) -> Result<(), String> {
         self.fields.clear();
         self.quoted.clear();
+        self.separator = separator;
         let end_of_field = |text: &[u8]| text.iter().position(|&byte| byte == separator).unwrap_or(text.len());
         loop {
             let (mut end, mut quoted) = (end_of_field(text), None);
@@ -146,7 +161,7 @@ impl<R: Read> Records<R> {
                 let end = text.len() - text.iter().rev().take_while(|&&byte| is_line_end(byte)).count();
                 record.split(&text[..end], self.separator).map_err(|cause| anyhow!("line {line}: {cause}"))?;
             }
-            if record.trimmed().any(|field| !field.is_empty()) {
+            if (0..record.width()).any(|index| !record.field(index).is_empty()) {
                 return Ok(true);
             }
         }
@@ -207,6 +222,11 @@ mod tests {
     fn quotes_keep_separators_and_spaces() {
         let text = r#" a , "b, c" ," d ","say ""no""",5" disk,"big" deal,"""#;
         assert_eq!(read(text.as_bytes()).unwrap(), [r#"1:a|b, c| d |say "no"|5" disk|"big" deal|"#]);
+    }
+
+    #[test]
+    fn a_row_is_blank_unless_quotes_keep_its_spaces() {
+        assert_eq!(read(&b" , \n\"\",\"\"\n\" \",\n"[..]).unwrap(), ["3: |"]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tickstack_core::Column;
+use tickstack_core::router::MAX_SYMBOL_BYTES;
 use tickstack_kdb::{Atom, Kind, NANOS_PER_DAY, Symbol, Value};
 
 use super::habits::{Fault, Habits};
@@ -28,6 +29,8 @@ pub struct RowReader {
     /// The first row's line and number of fields.
     first: Option<(u64, usize)>,
     needs_date: bool,
+    /// Whether the rows go to a router, which would refuse a long symbol after it had stored earlier batches.
+    is_published: bool,
     habits: Habits,
     /// While it is `Some`, a cell in doubt is null and is counted here.
     pub doubts: Option<u64>,
@@ -41,11 +44,14 @@ impl RowReader {
         let (fields, columns): (Vec<_>, Vec<_>) =
             wanted.filter_map(|(place, column)| Some((places.iter().position(|&it| it == place)?, column))).unzip();
         let time = fields.iter().position(|&field| places[field] == Place::Column(0) && !table.is_reference());
-        let has_enough = time.is_some() || table.is_reference() || needs == Needs::Nothing;
+        let has_enough =
+            time.is_some() || table.is_reference() || matches!(needs, Needs::Nothing | Needs::ShortSymbols);
         ensure!(has_enough, "there is no column time, which table {} needs", table.name());
         let needs_date = needs == Needs::TimeAndDate && !places.contains(&Place::Date);
+        // An import upserts a reference table's rows.
+        let is_published = needs == Needs::ShortSymbols || table.is_reference() && needs != Needs::Nothing;
         let (time_shown_on, first, doubts) = (None, None, Some(0));
-        Ok(RowReader { columns, fields, places, time, time_shown_on, first, needs_date, habits, doubts })
+        Ok(RowReader { columns, fields, places, time, time_shown_on, first, needs_date, is_published, habits, doubts })
     }
 
     /// Replaces `row` with a value for each of the columns.
@@ -58,6 +64,7 @@ impl RowReader {
             let value = match place {
                 _ if self.time == Some(index) => self.read_time(index, trim(field), row.first()).map(Value::Atom),
                 Place::Date => cell::value(&self.columns[index], field, &mut self.habits).and_then(require_date),
+                _ if self.columns[index].kind == Kind::Symbol => self.read_symbols(index, record),
                 _ => cell::value(&self.columns[index], field, &mut self.habits),
             };
             match (value, &mut self.doubts) {
@@ -70,6 +77,20 @@ impl RowReader {
             }
         }
         Ok(())
+    }
+
+    fn read_symbols(&mut self, index: usize, record: &Record) -> Result<Value, Fault> {
+        if record.may_hold_rows(self.fields[index]) {
+            return Err(Fault::Other("runs over several lines, as a stray quote would make it".into()));
+        }
+        let value = cell::value(&self.columns[index], record.field(self.fields[index]), &mut self.habits)?;
+        let bytes = |item: &Value| item.as_symbol().map_or(0, |name| name.len());
+        let longest =
+            if value.is_list() { value.items().map(|it| bytes(&it)).max().unwrap_or(0) } else { bytes(&value) };
+        if self.is_published && longest > MAX_SYMBOL_BYTES {
+            return Err(Fault::Other(format!("has a symbol of {longest} bytes, over the limit of {MAX_SYMBOL_BYTES}")));
+        }
+        Ok(value)
     }
 
     /// Every row is as wide as the first, because a stray separator could otherwise shift values into an empty field.

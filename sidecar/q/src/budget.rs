@@ -50,6 +50,7 @@ pub struct Cancel(Arc<Stops>);
 #[derive(Debug, Default)]
 struct Stops {
     is_cancelled: AtomicBool,
+    is_by_admin: AtomicBool,
     deadline: Mutex<Option<Instant>>,
     /// How many more traps may catch a stop, and until when the last of them may run.
     reprieves: Mutex<(u32, Option<Instant>)>,
@@ -58,6 +59,18 @@ struct Stops {
 impl Cancel {
     pub fn cancel(&self) {
         self.0.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// For a request that is not the admin's own, whose user would otherwise not know why it stopped.
+    pub fn cancel_by_admin(&self) {
+        self.0.is_by_admin.store(true, Ordering::Relaxed);
+        self.0.is_cancelled.store(true, Ordering::Release);
+    }
+
+    /// What to tell the request's user once it is cancelled.
+    pub fn reason(&self) -> &'static str {
+        let is_by_admin = self.0.is_cancelled.load(Ordering::Acquire) && self.0.is_by_admin.load(Ordering::Relaxed);
+        if is_by_admin { "the query was cancelled by an admin" } else { "the query was cancelled" }
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -131,7 +144,7 @@ impl Budget {
     /// Fails once the request is cancelled or out of time.
     pub fn check(&self) -> Result<()> {
         let reason = if self.cancel.is_cancelled() {
-            "the query was cancelled".to_owned()
+            self.cancel.reason().to_owned()
         } else if self.time_left().is_zero() {
             format!("the query ran past its limit of {:?}", self.limits.time)
         } else {
@@ -239,4 +252,15 @@ pub fn size_in_bytes(value: &Value) -> usize {
         Value::Function(Function::Derived(_, operand)) => size_in_bytes(operand),
         Value::Function(_) => 2,
     }
+}
+
+/// Runs `work`, which is no part of this thread's request, outside its budget.
+pub fn suspended<T>(work: impl FnOnce() -> T) -> T {
+    let (budget, ceiling, held) = (ACTIVE.take(), CEILING.replace(isize::MAX), held_bytes());
+    let done = work();
+    ACTIVE.set(budget);
+    if ceiling < isize::MAX {
+        CEILING.set(ceiling.saturating_add(held_bytes().wrapping_sub(held)));
+    }
+    done
 }

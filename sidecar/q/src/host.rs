@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use tickstack_kdb::{Symbol, Table, Value, timestamp_from_instant};
 
-use crate::sql::Matched;
+use crate::sql::{Matched, StoredJoin};
 use crate::{Error, Evaluator, Library, Query};
 
 /// Names reach a host whole, such as `.u.sub`, and only after the session's own variables have been tried.
@@ -80,6 +80,11 @@ pub trait Host {
     fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value, Error> {
         let table = crate::kernel::table::enkey(self.key_columns(name), &self.table(name)?)?;
         evaluator.select(&table, query)
+    }
+
+    /// The result of a join, if the host has a quicker way to it than fetching the left side.
+    fn join(&self, join: &StoredJoin, evaluator: &mut Evaluator) -> Result<Option<Value>, Error> {
+        Ok(None)
     }
 
     /// The rows in force at the moments `wanted`, among those that `query` chooses from a stored table. The query has

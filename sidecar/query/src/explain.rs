@@ -38,7 +38,7 @@ impl Steps {
         let Some(steps) = steps.as_mut().filter(|steps| steps.len() < MAX_STEPS) else { return };
         let rows = answer.items.iter().map(|item| match (&scan.work, item.tables.last()) {
             (Work::Summary { .. }, Some(groups)) if groups.rows() > 0 => groups.rows(),
-            (Work::PerSymbol(_), Some(groups)) if item.tables.len() > 1 => groups.rows(),
+            (Work::PerSymbol(_) | Work::Join(_), Some(groups)) if item.tables.len() > 1 => groups.rows(),
             _ => item.pieces.iter().map(|piece| piece.len()).sum(),
         });
         steps.push(Step {
@@ -97,6 +97,11 @@ fn sent(scan: &Scan) -> String {
             vec![phrase("", clause(&query.columns).iter().map(show)), phrase("by", keys.iter().map(show))]
         }
         Work::AsOf(moments) => vec![format!("{} moments", moments.rows())],
+        Work::Join(join) => {
+            let columns = join.by_symbol.iter().flat_map(|query| clause(&query.columns));
+            let by = phrase("by", join.by_symbol.iter().map(|_| "sym".into()));
+            vec![phrase("", columns.map(|tree| show(&tree))), by, format!("aj {}", join.table)]
+        }
     };
     let phrases = phrases.into_iter().chain([phrase("where", constraints.iter().map(show))]);
     phrases.filter(|phrase| !phrase.is_empty()).collect::<Vec<_>>().join(" ")

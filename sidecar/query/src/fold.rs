@@ -228,7 +228,7 @@ fn in_lanes<T: Num, const N: usize>(
     step: impl Fn([T; N], T, T) -> [T; N],
     combine: impl Fn([T; N], [T; N]) -> [T; N],
 ) -> [T; N] {
-    const LANES: usize = 16;
+    const LANES: usize = 8;
     let whole = if x.len() < 2 * LANES { 0 } else { x.len() / LANES * LANES };
     let mut state = zero;
     if whole > 0 {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use tickstack_kdb::{Buffer, Data, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
 use tickstack_q::budget::reserve;
-use tickstack_q::kernel::{join, list};
+use tickstack_q::kernel::{join, list, sort};
 use tickstack_q::{Error, Result};
 
 use crate::piece::{Piece, malformed, sym_of, symbols_of};
@@ -52,7 +52,7 @@ pub(crate) fn places(pieces: &[Piece]) -> Result<Vec<Place>> {
 /// For each code, where its name comes in order.
 pub(crate) fn ranks(symbols: &Symbols) -> Vec<u32> {
     let mut codes = Vec::from_iter(0..symbols.domain().len() as u32);
-    codes.sort_unstable_by_key(|&code| symbols.domain().name(code));
+    codes.sort_by(|&code, &other| symbols.domain().compare(code, other));
     let mut ranks = vec![0; codes.len()];
     (0..).zip(codes).for_each(|(rank, code)| ranks[code as usize] = rank);
     ranks
@@ -72,13 +72,35 @@ pub(crate) fn order(pieces: &[Piece]) -> Result<Option<Vec<u32>>> {
             return reserve(count, 24).map(|()| Some(merge(pieces, 0).1));
         }
     }
-    let mut places = places(pieces)?;
+    let places = places(pieces)?;
     if places.is_sorted() {
         return Ok(None);
     }
-    // Shards send their pieces in order, or each symbol in order. The stable sort finds those runs and only merges them.
-    places.sort_by_key(|place| u128::from(place.section) << 64 | u128::from(place.arrival.abs_diff(i64::MIN)));
-    Ok(Some(places.iter().map(|place| place.row).collect()))
+    let mut order = sort::unsorted(count)?;
+    let sort_by =
+        |key: fn(&Place) -> i64, order: &mut [u32]| sort::sort_by_keys(order, &Vec::from_iter(places.iter().map(key)));
+    // On a closed date, each symbol's rows mostly come from one piece, and so are in order already.
+    sort_by(|place| place.section.into(), &mut order)?;
+    if !order.is_sorted_by_key(|&row| places[row as usize]) {
+        sort_by(|place| place.arrival, &mut order)?;
+        sort_by(|place| place.section.into(), &mut order)?;
+    }
+    Ok(Some(order))
+}
+
+/// The piece's rows in their table's order.
+pub(crate) fn in_order(piece: Piece) -> Result<Piece> {
+    let order = if piece.is_by_sym || piece.arrivals.is_sorted() {
+        order(std::slice::from_ref(&piece))?
+    } else {
+        let mut order = sort::unsorted(piece.len())?;
+        sort::sort_by_keys(&mut order, &piece.arrivals)?;
+        Some(order)
+    };
+    let Some(order) = order else { return Ok(piece) };
+    let arrivals = &piece.arrivals[..];
+    let arrivals = order.iter().map(|&row| arrivals[row as usize]).collect();
+    Ok(Piece { rows: take_rows(&piece.rows, &order)?, arrivals, ..piece })
 }
 
 /// Merges pieces that are each in order of arrival, and gives the arrivals and their rows, counted from `first`.
@@ -171,13 +193,17 @@ pub(crate) fn concatenate(parts: &[&Value]) -> Result<Value> {
 }
 
 fn join_symbols(parts: &[&Symbols]) -> Symbols {
-    let mut domain = parts[0].domain().clone();
-    let mut codes = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
+    let (count, first) = (parts.iter().map(|part| part.len()).sum(), parts[0].domain());
+    // Adding to a domain copies it, which is not worth it for a few rows.
+    let is_kept = count >= first.len() || parts.iter().all(|part| Arc::ptr_eq(part.domain(), first));
+    let (mut domain, mut codes) = (if is_kept { first.clone() } else { Arc::default() }, Vec::with_capacity(count));
     for part in parts {
-        if Arc::ptr_eq(part.domain(), parts[0].domain()) {
+        if is_kept && Arc::ptr_eq(part.domain(), first) {
             codes.extend_from_slice(part.codes());
+        } else if part.len() < part.domain().len() {
+            codes.extend(part.iter().map(|name| domain.intern(name)));
         } else {
-            let translated: Vec<u32> = part.domain().names().map(|name| domain.intern(name)).collect();
+            let translated = domain.take_in(part.domain());
             codes.extend(part.codes().iter().map(|&code| translated[code as usize]));
         }
     }

@@ -48,6 +48,34 @@ pub(crate) enum Work {
     PerSymbol(Query),
     /// For each part, which of these moments have a row in force there, and the piece that holds those rows.
     AsOf(Table),
+    /// An as-of join with these rows on its left, answered as [`Work::PerSymbol`] is. The symbols are those of both sides.
+    Join(Box<Join>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Join {
+    /// On the right.
+    pub table: Symbol,
+    pub constraints: Vec<Value>,
+    /// The columns that it gives the result, with no rows.
+    pub added: Table,
+    /// What to make of the result, in place of sending it. It groups by `sym` alone.
+    pub by_symbol: Option<Query>,
+    /// Only the rows of both sides are wanted, for another process to join.
+    pub is_relay: bool,
+}
+
+impl Join {
+    pub fn right_side(&self, left: &Scan) -> Scan {
+        let columns = [&["time", "sym"].map(Symbol::new), &self.added.names()[..]].concat();
+        Scan {
+            table: self.table.clone(),
+            open: left.open,
+            constraints: self.constraints.clone(),
+            columns,
+            work: Work::Rows,
+        }
+    }
 }
 
 impl Request {
@@ -99,6 +127,7 @@ impl Work {
             Work::Summary { .. } => "summary",
             Work::PerSymbol(_) => "persym",
             Work::AsOf(_) => "asof",
+            Work::Join(_) => "join",
         }
     }
 
@@ -118,6 +147,14 @@ impl Work {
                 vec![Value::list(query.constraints.clone()), query.by.clone(), query.columns.clone()]
             }
             Work::AsOf(moments) => vec![pack(moments)],
+            Work::Join(join) => {
+                let Join { table, constraints, added, by_symbol, is_relay } = &**join;
+                let common = [Value::symbol(table), Value::list(constraints.clone()), pack(added), boolean(*is_relay)];
+                common
+                    .into_iter()
+                    .chain(by_symbol.iter().flat_map(|query| [query.by.clone(), query.columns.clone()]))
+                    .collect()
+            }
         }
     }
 
@@ -143,6 +180,13 @@ impl Work {
                 ..Query::default()
             }),
             (b"asof", [moments]) => Work::AsOf(unpack(moments)?),
+            (b"join", [table, constraints, added, is_relay, query @ ..]) => Work::Join(Box::new(Join {
+                table: table.as_symbol().ok_or_else(too_new)?.clone(),
+                constraints: constraints.items().collect(),
+                added: unpack(added)?,
+                by_symbol: query.first_chunk().cloned().map(|[by, columns]| Query { by, columns, ..Query::default() }),
+                is_relay: flag(is_relay),
+            })),
             _ => return Err(too_new()),
         })
     }
@@ -157,6 +201,14 @@ pub(crate) struct Effort {
     pub rows_read: usize,
     /// Of the dates that it looked at, those that a shard has rows of or has replaced. No mount may add to them.
     pub held: BTreeSet<Date>,
+}
+
+impl Effort {
+    /// `counts` are in the order of its fields.
+    pub fn add(&mut self, counts: impl IntoIterator<Item = usize>) {
+        let totals = [&mut self.parts, &mut self.parts_read, &mut self.rows, &mut self.rows_read];
+        totals.into_iter().zip(counts).for_each(|(total, count)| *total += count);
+    }
 }
 
 /// One unit of the answer to a scan. [`Work`] says what it holds.
@@ -188,11 +240,8 @@ impl Answer {
     /// Takes in one shard's answer.
     pub fn add(&mut self, answer: &Value) -> Result<()> {
         let (counts, dates) = answer.item(0).zip(answer.item(1)).ok_or_else(malformed)?;
-        let Effort { parts, parts_read, rows, rows_read, held } = &mut self.effort;
-        held.append(&mut dates_in(&dates)?);
-        for (total, &count) in [parts, parts_read, rows, rows_read].into_iter().zip(integers(&counts)?.as_slice()) {
-            *total += count as usize;
-        }
+        self.effort.held.append(&mut dates_in(&dates)?);
+        self.effort.add(integers(&counts)?.as_slice().iter().map(|&count| count as usize));
         for item in answer.items().skip(2) {
             let (tables, pieces) = item.item(0).zip(item.item(1)).ok_or_else(malformed)?;
             self.items.push(Item {

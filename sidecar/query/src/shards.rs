@@ -33,6 +33,10 @@ pub trait Shards {
     fn ask(&self, question: Question) -> Result<Vec<Value>>;
     /// Does not change once [`Shards::ask`] has succeeded.
     fn open_date(&self) -> Result<Date>;
+    /// Those of `dates` for which [`Shards::ask`] has shown all that the shards hold, so that a mount may give the rest.
+    fn mountable(&self, dates: RangeInclusive<Date>) -> Result<RangeInclusive<Date>> {
+        Ok(dates)
+    }
     /// The result of [`crate::mounted::answer`]; `None` if no history is mounted.
     fn ask_mounts(&self, _request: &Value) -> Result<Option<Value>> {
         Ok(None)

@@ -1,7 +1,7 @@
 //! Settings for glibc's allocator. Other allocators are left as they are.
 
-/// Keeps some freed memory for the next query. By default large blocks go straight back to the system, and faulting them
-/// in again takes longer than the query does.
+/// Keeps some freed memory for the next query or write. By default large blocks go straight back to the system, and
+/// faulting them in again takes longer than the work does.
 pub fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     set(&[(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_TOP_PAD, 16 << 20)]);

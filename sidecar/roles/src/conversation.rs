@@ -1,19 +1,21 @@
 //! One outside client's q on any role: its variables, the names that every role has, and what is pushed to it.
 
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use bytes::Bytes;
-use tickstack_kdb::ipc::{FrameError, MessageKind, decode};
+use tickstack_kdb::ipc::MessageKind;
 use tickstack_kdb::{Symbol, Value};
 use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Cancel, Error, Host, Library, Session};
-use tickstack_server::{Client, Frame, Node, User};
+use tickstack_server::{Client, Frame, Node, Peer, User};
 use tickstack_spec::Role;
 
 use crate::diagnostics::{self, Monitor, Visit};
 use crate::evaluate::{Answer, limits, off_thread, respond};
 use crate::mailbox::Mailbox;
+use crate::request::decode_request;
 use crate::servers::{Face, Identity, Selection};
 use crate::site;
 
@@ -38,6 +40,9 @@ pub struct Caller {
     pub node: Arc<Node>,
     pub user: User,
     pub handle: i32,
+    pub address: IpAddr,
+    /// On a gateway, the process that `.ts.attach` has reached.
+    pub attached: Mutex<Option<Peer>>,
     pub mailbox: Arc<Mailbox>,
     pub visit: Visit,
     /// Whose code it sees.
@@ -60,7 +65,7 @@ impl Caller {
         host: &dyn Host,
         cancel: &Cancel,
     ) -> Result<Value, Error> {
-        let request = decode(request).map_err(|cause| Error::signal(FrameError::from(cause)))?;
+        let request = decode_request(request, &self.user, limits(&self.node).memory_bytes)?;
         if kind == MessageKind::Async {
             cancel.allow_reprieves();
         }
@@ -168,6 +173,8 @@ impl Conversation {
             node: client.node.clone(),
             user: client.user.clone(),
             handle: client.handle,
+            address: client.origin.address,
+            attached: Mutex::default(),
             mailbox: Arc::default(),
             visit: Visit::begin(client),
             role,

@@ -1,4 +1,4 @@
-//! Runs a client's q off the thread that serves sockets.
+//! Runs a client's q without holding up the sockets.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -32,7 +32,7 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Runs `work` on a thread of its own. It is cancelled if the client goes away while it waits for the answer.
+/// Runs `work`, which may take long. It is cancelled if the client goes away while it waits for the answer.
 pub async fn off_thread<T: Send + 'static>(
     client: &mut Client,
     kind: MessageKind,
@@ -41,12 +41,12 @@ pub async fn off_thread<T: Send + 'static>(
 ) -> anyhow::Result<T> {
     let guard = CancelOnDrop(cancel.clone());
     let permit = RUNNING.acquire().await?;
-    let mut task = tokio::task::spawn_blocking(move || (work(&cancel), permit).0);
+    let mut task = crate::crew::run(move || (work(&cancel), permit).0);
     tokio::select! {
-        done = &mut task => return Ok(done?),
+        done = &mut task => return done,
         () = client.inbox.closed(), if kind == MessageKind::Sync => drop(guard),
     }
-    Ok(task.await?)
+    task.await
 }
 
 /// A fault in the evaluator fails one request, not the role.
@@ -69,7 +69,6 @@ pub fn reply(outbox: &mut Outbox, kind: MessageKind, answer: Answer) {
     match (kind, answer) {
         (MessageKind::Sync, Ok(frame)) => outbox.put(frame),
         (MessageKind::Sync, Err(text)) => put_error(outbox.buffer(), &text),
-        (_, Err(text)) => tracing::debug!("an async request failed: {}", text.escape_debug()),
-        (_, Ok(_)) => {}
+        _ => {}
     }
 }

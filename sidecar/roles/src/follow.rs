@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tickstack_core::wire::{Event, Request, Start};
+use tickstack_core::wire::{Event, Flow, Request, Start};
 use tickstack_core::{Filter, Offset};
 use tickstack_server::{Backoff, Node, Peer, PeerError};
 use tickstack_spec::Role;
@@ -51,9 +51,9 @@ impl Stream {
     }
 
     /// For a follower that keeps what it has read, and so is never sent back to the first log.
-    pub fn resume(node: Arc<Node>, shard: u32, from: Option<Offset>, synced_only: bool) -> Stream {
+    pub fn resume(node: Arc<Node>, shard: u32, from: Option<Offset>, flow: Flow) -> Stream {
         let following = Following::begin(&node, shard, None);
-        Stream::keep(node, shard, following, from, move |from| Request::Resume { from, synced_only }.frame())
+        Stream::keep(node, shard, following, from, move |from| Request::Resume { from, flow }.frame())
     }
 
     /// `request` makes the frame that opens a stream at an offset.

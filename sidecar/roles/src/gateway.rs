@@ -2,7 +2,8 @@
 //!
 //! Each `connection` takes its requests through the `queue`, and evaluates them over the `remote` shards. A request may
 //! call the `functions` that TorQ and Tick-X clients use. Those run a `routed` query on the `targets` that its route
-//! names, either at once or `deferred`. Users' code has a say through `events`, and adds `named` functions.
+//! names, either at once or `deferred`. Users' code has a say through `events`, and adds `named` functions. A `partial`
+//! query reads only the rows within reach.
 
 mod connection;
 mod deferred;
@@ -10,6 +11,7 @@ mod events;
 mod functions;
 mod glance;
 mod named;
+mod partial;
 mod postback;
 mod queue;
 
@@ -28,21 +30,26 @@ use futures::future::try_join_all;
 use tickstack_core::ALL_DATES;
 use tickstack_q::{Budget, Cancel};
 use tickstack_query::Reach;
-use tickstack_server::{Node, accept_on};
+use tickstack_server::{Node, accept_on, add_http_routes};
 
+pub use self::events::have_listeners;
 use self::named::{Named, Udfs};
-use self::queue::Queue;
-pub use self::queue::wrapped;
+pub use self::partial::PARTIAL;
+use self::partial::Partial;
+pub use self::queue::{IDS_PER_REPLICA, Listed, Queue, wrapped};
+pub use self::remote::Errand;
 use self::remote::RemoteShards;
 use crate::changes::Changes;
 use crate::conversation::Caller;
-use crate::data_access::{self, serve_over_http};
+
 use crate::evaluate::limits;
+use crate::http_call::Serve;
 use crate::mounted::MountWatcher;
 use crate::query::QueryHost;
 use crate::references::References;
-use crate::site;
+use crate::rejected::{self, Rejected};
 use crate::tiers::{Asking, Moment, Tiers};
+use crate::{console, data_access, site};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -62,7 +69,7 @@ impl Gateway {
         RemoteShards::new(self, Budget::start(&limits(&self.node), cancel), None)
     }
 
-    /// The same, with the calls that change closed dates and named functions.
+    /// The same, with the calls that change closed dates, named functions and rejected batches.
     fn host(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
@@ -71,13 +78,18 @@ impl Gateway {
         cancel: &Cancel,
     ) -> QueryHost<RemoteShards> {
         let udfs = Udfs { named: self.named.clone(), user: caller.user.clone() };
-        QueryHost::new(caller, reach, self.rows(cancel)).with_changes(changes).with_library(Arc::new(udfs))
+        let routers = rejected::every_router(&self.tiers.calls);
+        QueryHost::new(caller, reach, self.rows(cancel))
+            .with_changes(changes)
+            .with_library(Arc::new(udfs))
+            .with_library(Arc::new(Partial { gateway: self.clone(), caller: caller.clone(), reach }))
+            .with_library(Arc::new(Rejected { node: self.node.clone(), user: caller.user.clone(), routers }))
     }
 }
 
 /// Whether a gateway gives users' code this name.
 pub fn gives(name: &[u8]) -> bool {
-    [functions::ENTRIES, named::ENTRIES, data_access::ENTRIES]
+    [functions::ENTRIES, named::ENTRIES, data_access::ENTRIES, partial::ENTRIES, rejected::ENTRIES]
         .into_iter()
         .flatten()
         .any(|it| it.name.as_bytes() == name)
@@ -100,7 +112,9 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let tier_ports = tier_ports.into_iter().filter_map(|(port, reach)| Some((port?, reach)));
     let ports = [(process.port, Reach::AllDates)].into_iter().chain(tier_ports);
     let for_http = gateway.clone();
-    serve_over_http(move |client| connection::serve(for_http.clone(), client, Reach::AllDates));
+    let serve: Serve =
+        Arc::new(move |client| _ = tokio::spawn(connection::serve(for_http.clone(), client, Reach::AllDates)));
+    add_http_routes(data_access::routes(serve.clone()).merge(console::routes(node, &gateway.queue, serve)));
     let serve_port = |(port, reach)| {
         let gateway = gateway.clone();
         accept_on(node, port, move |client| connection::serve(gateway.clone(), client, reach))

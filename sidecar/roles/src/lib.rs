@@ -4,7 +4,10 @@ mod allocator;
 mod chained;
 mod changes;
 mod companion;
+mod console;
+mod controls;
 mod conversation;
+mod crew;
 mod data_access;
 mod day_progress;
 mod diagnostics;
@@ -12,13 +15,17 @@ mod discovery;
 mod evaluate;
 mod follow;
 mod gateway;
+mod http_call;
 mod mailbox;
+mod metrics;
 mod mounted;
 mod on_disk;
 mod pipeline;
 mod query;
 mod rdb;
 mod references;
+mod rejected;
+mod request;
 mod router;
 mod servers;
 mod shard_calls;
@@ -44,6 +51,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 pub use companion::run_alone;
+pub use controls::log_filter;
 pub use diagnostics::LogMessages;
 pub use pipeline::check_pipeline;
 pub use site::check_code;
@@ -67,12 +75,15 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     allow_many_files();
     let runtime = runtime()?;
+    if matches!(options.role, Role::Gateway | Role::Rdb | Role::Idb | Role::Hdb) {
+        return crew::serve(runtime, run_until_exit(options));
+    }
     let served = runtime.block_on(run_until_exit(options));
     runtime.shutdown_background();
     served
 }
 
-/// One thread moves the bytes, so nothing on a row's path waits for another. Syncs and queries have their own.
+/// One thread moves the bytes, so nothing on a row's path waits for another. Syncs and long work have their own.
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(tickstack_q::STACK_BYTES).build()
 }
@@ -96,6 +107,9 @@ async fn run_until_exit(
         () = signalled() => return Ok(()),
     };
 
+    tickstack_server::serve_controls_with(|client| Box::pin(controls::take_orders(client)));
+    metrics::describe_process(&node, data.as_deref().filter(|_| !matches!(role, Role::Idb | Role::Hdb)))?;
+    metrics::count_queries(&node)?;
     site::start(&node).await?;
 
     let stop = async {

@@ -19,8 +19,9 @@ use tickstack_spec::{Permission, Role};
 use crate::changes::Changes;
 use crate::conversation::{Caller, Conversation, Libraries, as_the_caller};
 use crate::data_access::OnOwnRows;
-use crate::discovery::processes_table;
+use crate::discovery::{busiest_table, processes_table, rates_table};
 use crate::evaluate::reply;
+use crate::metrics::transit;
 use crate::mounted::MountWatcher;
 
 /// The rows that one request sees.
@@ -122,6 +123,11 @@ impl<S: Rows> QueryHost<S> {
         declared.or_else(|| self.mounted.as_ref()?.find(name).map(Meaning::Mounted))
     }
 
+    /// Whether a table of the gateway's own may have this name.
+    fn lends(&self, name: &[u8]) -> bool {
+        self.caller.node.settings().process.role == Role::Gateway && self.meaning(name).is_none()
+    }
+
     /// Every way to a table's rows comes through here, so its permission holds on all of them.
     fn find(&self, name: &[u8]) -> Result<Meaning<'_>, Error> {
         let meaning = self.meaning(name).ok_or_else(|| Error::unknown(name))?;
@@ -184,6 +190,15 @@ impl<S: Rows> Host for QueryHost<S> {
                 Ok(Value::Function(Function::Lambda(Lambda::new(Symbol::default(), EXPLAIN.into()).into())))
             }
             b".ts.steps" => self.steps.table(),
+            b".ts.lag" => tokio::runtime::Handle::current().block_on(transit::lag_table(&self.caller)),
+            b"batch_sent" if self.lends(name) => {
+                tokio::runtime::Handle::current().block_on(transit::batch_sent(&self.caller))
+            }
+            b"batch_arrived" if self.lends(name) => {
+                tokio::runtime::Handle::current().block_on(transit::batch_arrived(&self.caller))
+            }
+            b".ts.rates" => tokio::runtime::Handle::current().block_on(rates_table(&self.caller)),
+            b".ts.busiest" => tokio::runtime::Handle::current().block_on(busiest_table(&self.caller)),
             b".ts.processes" => tokio::runtime::Handle::current().block_on(processes_table(&self.caller.node)),
             _ if let Some(value) = self.changes.as_ref().and_then(|changes| changes.variable(name)) => value,
             _ if self.meaning(name).is_none() => self.shards.variable(name)?,
@@ -271,6 +286,13 @@ impl<S: Rows> Host for QueryHost<S> {
                 evaluator.select(&table::enkey(table.keys.len(), &self.reference(table)?)?, query)
             }
             Source::Root(table) => table.select(query, evaluator),
+        }
+    }
+
+    fn join(&self, join: &sql::StoredJoin, evaluator: &mut Evaluator) -> Result<Option<Value>, Error> {
+        match (self.source(&join.left.0)?, self.source(&join.right.0)?) {
+            (Source::Dated(left), Source::Dated(right)) => left.join(&right, join, evaluator),
+            _ => Ok(None),
         }
     }
 

@@ -39,14 +39,20 @@ type Ask<'a> = &'a dyn Fn(Role, Request) -> Result<Bytes, Error>;
 impl References {
     /// With every upsert that has been acknowledged, in the manifest's columns.
     pub fn read(&self, table: &TableSchema, ask: Ask) -> Result<Table, Error> {
-        let kept = lock(&self.0).get(&table.name).filter(|copy| *copy.file.names() == table.names).cloned();
-        let mut copy = kept.map_or_else(|| load(table, None, ask), Ok)?;
+        let mut copy = self.kept(table).map_or_else(|| load(table, None, ask), Ok)?;
+        let mut first_end = None;
         loop {
-            match catch_up(table, &mut copy, ask) {
+            // Found only now, since the copy may be ahead of any end that the query already has.
+            let end = End::read(&ask(Role::Tickerplant, Request::End)?).map_err(Error::signal)?.offset;
+            let needed = *first_end.get_or_insert(end);
+            match catch_up(table, &mut copy, end, ask) {
                 Err(error) if [MOVED, GONE].contains(&&*error.to_string()) => {
                     let at = copy.at;
                     copy = load(table, Some(copy), ask)?;
-                    if copy.at == at {
+                    // An rdb at its cap may never reach the latest end, but the file passes the first.
+                    if copy.at.run >= needed.run && copy.at.position >= needed.position {
+                        break;
+                    } else if copy.at == at {
                         std::thread::sleep(RETRY_AFTER);
                     }
                 }
@@ -57,6 +63,22 @@ impl References {
         // Another query may have got further. Going back only means that some upserts are applied again.
         lock(&self.0).insert(table.name.clone(), copy.clone());
         Ok(copy.rows)
+    }
+
+    /// As it was at the latest point that can be reached, which may be its beginning.
+    pub fn read_in_part(&self, table: &TableSchema, ask: Ask) -> Table {
+        let kept = self.kept(table);
+        let loaded = load(table, kept.clone(), ask).ok();
+        let Some(copy) = kept.into_iter().chain(loaded).max_by_key(|copy| copy.at.position) else {
+            return table.empty();
+        };
+        let mut newer = copy.clone();
+        let end = ask(Role::Tickerplant, Request::End).ok().and_then(|body| End::read(&body).ok());
+        if end.is_some_and(|end| catch_up(table, &mut newer, end.offset, ask).is_ok()) { newer.rows } else { copy.rows }
+    }
+
+    fn kept(&self, table: &TableSchema) -> Option<Kept> {
+        lock(&self.0).get(&table.name).filter(|copy| *copy.file.names() == table.names).cloned()
     }
 }
 
@@ -72,9 +94,7 @@ fn load(table: &TableSchema, kept: Option<Kept>, ask: Ask) -> Result<Kept, Error
     Ok(Kept { rows: file.clone(), file, stamp, at: from })
 }
 
-/// The end is found only now, since the copy may be ahead of any that the query already has.
-fn catch_up(table: &TableSchema, copy: &mut Kept, ask: Ask) -> Result<(), Error> {
-    let end = End::read(&ask(Role::Tickerplant, Request::End)?).map_err(Error::signal)?.offset;
+fn catch_up(table: &TableSchema, copy: &mut Kept, end: Offset, ask: Ask) -> Result<(), Error> {
     let body = ask(Role::Rdb, Request::Upserts { table: &table.name, from: copy.at, end })?;
     reserve(body.len(), 1)?;
     for rows in decode(&body).map_err(Error::signal)?.items() {

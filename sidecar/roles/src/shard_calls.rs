@@ -1,5 +1,6 @@
 //! Asking a shard something, and waiting while it cannot be reached.
 
+mod haste;
 mod replicas;
 
 use std::sync::{Arc, Mutex};
@@ -16,6 +17,7 @@ use tickstack_server::{Backoff, Node, Peer, PeerError, Peers};
 use tickstack_spec::{Process, Role};
 use tokio::time::Instant;
 
+pub use self::haste::{DOWN, Outages};
 use self::replicas::Replicas;
 use crate::lock;
 
@@ -23,6 +25,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Long enough for a replica that is behind to say so.
 const RECOVERY_PROBE_TIME: Duration = Duration::from_secs(2);
 
+/// A reason may follow it.
 pub const BEHIND: &str = "behind: it is still catching up";
 pub const MOVED: &str = "moved: it has a newer cut";
 pub const GONE: &str = "gone: its tickerplant lost rows that were not yet acknowledged; run the query again";
@@ -42,6 +45,8 @@ pub struct ShardCalls {
     peers: Arc<Peers>,
     replicas: Arc<Mutex<Replicas>>,
     metrics: Option<Metrics>,
+    /// Set by [`ShardCalls::in_haste`].
+    outages: Option<Outages>,
 }
 
 /// By process.
@@ -81,13 +86,13 @@ impl Drop for Busy<'_> {
 
 /// Whether it has answered, if only with the query's own error.
 fn works(answer: &Result<Bytes, PeerError>) -> bool {
-    answer.as_ref().err().is_none_or(|error| matches!(error, PeerError::Signal(text) if text != BEHIND))
+    answer.as_ref().err().is_none_or(|error| matches!(error, PeerError::Signal(text) if !text.starts_with(BEHIND)))
 }
 
 impl ShardCalls {
     pub fn new(node: &Arc<Node>) -> ShardCalls {
         let peers = Arc::new(Peers::new(node.clone()));
-        ShardCalls { node: node.clone(), peers, replicas: Arc::default(), metrics: None }
+        ShardCalls { node: node.clone(), peers, replicas: Arc::default(), metrics: None, outages: None }
     }
 
     /// The same, with metrics. A process can have one of these.
@@ -147,32 +152,55 @@ impl ShardCalls {
 
     /// Tries the shard's replicas of `role`, best first, until one answers or its patience ends.
     pub async fn call_any(&self, role: Role, shard: u32, frame: &[u8]) -> Result<Bytes, Failure> {
-        let wait = self.patience();
-        let deadline = Instant::now() + wait;
-        let (mut backoff, mut failure) = (Backoff::default(), None);
-        while Instant::now() < deadline {
-            let settings = self.node.settings();
-            let replicas: Vec<&Process> = settings.processes(role, Some(shard)).collect();
-            let names: Vec<&str> = replicas.iter().map(|process| &*process.name).collect();
-            // Each gateway is at home on a different replica.
-            let order = lock(&self.replicas).order(&names, settings.process.replica as usize);
-            order.iter().skip(1).for_each(|&place| self.probe_if_resting(replicas[place], frame));
-            for process in order.into_iter().map(|place| replicas[place]) {
-                match self.attempt(process, frame).await {
-                    Ok(body) => return Ok(body),
-                    Err(PeerError::Signal(text)) if text != BEHIND => {
-                        return Err(Failure { by: Some(process.clone().into()), text });
-                    }
-                    Err(error) => failure = Some(format!("{} of shard {shard}: {error}", process.name)),
-                }
-            }
-            backoff.wait().await;
+        if let Some(outages) = &self.outages {
+            return self.call_in_haste(outages, (role, shard), frame).await;
         }
-        let failure = failure.unwrap_or_else(|| format!("shard {shard} has no {role}"));
-        Err(Failure { by: None, text: format!("unavailable: waited {wait:?} for {failure}") })
+        let (began, wait, mut backoff) = (Instant::now(), self.patience(), Backoff::default());
+        let mut failure = match self.try_each(role, shard, frame).await {
+            Ok(answered) => return answered,
+            Err(failure) => failure,
+        };
+        let is_query = self.node.settings().process.role == Role::Gateway && role != Role::Wdb;
+        // A try can take seconds to fail, so one begun in time could still outlast the query, and hide the cause.
+        let cutoff = if is_query { self.node.settings().query_limits.time / 8 * 7 } else { Duration::MAX };
+        loop {
+            backoff.wait().await;
+            if began.elapsed() >= wait {
+                break;
+            }
+            let left = cutoff.saturating_sub(began.elapsed());
+            match tokio::time::timeout(left, self.try_each(role, shard, frame)).await {
+                Ok(Ok(answered)) => return answered,
+                Ok(Err(latest)) => failure = latest,
+                Err(_) => break,
+            }
+        }
+        let remedy = if is_query { "; .ts.partial[query] answers without it" } else { "" };
+        Err(Failure { by: None, text: format!("unavailable: waited {wait:?} for {failure}{remedy}") })
     }
 
-    async fn attempt(&self, process: &Process, frame: &[u8]) -> Result<Bytes, PeerError> {
+    /// The outer error says why the last replica did not answer.
+    async fn try_each(&self, role: Role, shard: u32, frame: &[u8]) -> Result<Result<Bytes, Failure>, String> {
+        let (settings, mut failure) = (self.node.settings(), None);
+        let replicas: Vec<&Process> = settings.processes(role, Some(shard)).collect();
+        let names: Vec<&str> = replicas.iter().map(|process| &*process.name).collect();
+        // Each gateway is at home on a different replica.
+        let order = lock(&self.replicas).order(&names, settings.process.replica as usize);
+        order.iter().skip(1).for_each(|&place| self.probe_if_resting(replicas[place], frame));
+        for process in order.into_iter().map(|place| replicas[place]) {
+            match self.attempt(process, frame).await {
+                Ok(body) => return Ok(Ok(body)),
+                Err(PeerError::Signal(text)) if !text.starts_with(BEHIND) => {
+                    return Ok(Err(Failure { by: Some(process.clone().into()), text }));
+                }
+                Err(error) => failure = Some(format!("{} of shard {shard}: {error}", process.name)),
+            }
+        }
+        Err(failure.unwrap_or_else(|| format!("shard {shard} has no {role}")))
+    }
+
+    /// One call, which ends if the process dies or freezes.
+    pub async fn attempt(&self, process: &Process, frame: &[u8]) -> Result<Bytes, PeerError> {
         let _busy = Busy::new(self, &process.name);
         let answer = tokio::select! {
             answer = self.peers.call(process, frame) => answer,
@@ -203,6 +231,9 @@ impl ShardCalls {
 
     /// A long query and a frozen process are equally silent, but only the first still takes a login.
     pub async fn until_dead(&self, process: &Process) -> PeerError {
+        if self.outages.is_some() {
+            return self.until_silent(process).await;
+        }
         loop {
             tokio::time::sleep(PROBE_EVERY).await;
             if let Err(error) = Peer::dial(&self.node, process).await {

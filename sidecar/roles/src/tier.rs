@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use tickstack_core::wire::Request;
+use tickstack_core::wire::{End, Request};
 use tickstack_core::{ALL_DATES, Cut, Offset, Scope, TableSchema, Wait};
 use tickstack_kdb::ipc::{MessageKind, Reader};
 use tickstack_kdb::{Date, Table, Value};
@@ -54,6 +54,10 @@ pub trait Tier: Send + Sync + 'static {
     fn advanced(&self) -> &watch::Sender<()>;
     /// Someone is waiting for that.
     fn hurry(&self) {}
+    /// What keeps it from catching up, if it knows.
+    fn hindrance(&self) -> Option<String> {
+        None
+    }
     /// The answer to a request that only this tier takes. It may block.
     fn answer(&self, _request: Request) -> Answer {
         Err("this role does not take that request".into())
@@ -91,7 +95,7 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
         let body = frame.body?;
         let answer = match Request::read(&body)? {
             Request::Query { scope, open, query } => match catch_up(&*tier, || tier.shard(&scope)).await {
-                Err(wait) => Err(refusal(wait).into()),
+                Err(wait) => Err(explain(&*tier, wait)),
                 Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
                 Ok(shard) => answer_query(&mut client, shard, open, body.slice_ref(query)).await?,
             },
@@ -99,17 +103,23 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
                 let newer = until_advanced(&*tier, || tier.cut().filter(|cut| cut.serial > after)).await;
                 newer.or_else(|| tier.cut()).map(|cut| cut.frame()).ok_or_else(|| BEHIND.into())
             }
+            Request::End => tier.end().ok_or_else(|| BEHIND.into()).map(|offset| {
+                let mut frame = Vec::new();
+                End { offset, highest_arrival: 0 }.put_frame(&mut frame);
+                frame
+            }),
             Request::Upserts { table, from, end } => match catch_up(&*tier, || tier.upserts(table, from, end)).await {
-                Err(wait) => Err(refusal(wait).into()),
+                Err(wait) => Err(explain(&*tier, wait)),
                 Ok(dates) => respond(MessageKind::Sync, false, || Ok(Value::list(dates.into_iter().map(Value::from)))),
             },
+            Request::Batches => respond(MessageKind::Sync, false, || Ok(crate::metrics::transit::own_batches())),
             Request::Mounted(request) => match tier.mounts() {
                 Some(mounts) => mounts.answer(&mut client, request).await?,
                 None => Err("this process reads no mounted history".into()),
             },
             Request::History | Request::Check(_) | Request::Revision | Request::Reference { .. } => {
                 let (tier, body) = (tier.clone(), body.clone());
-                tokio::task::spawn_blocking(move || Request::read(&body).map(|request| tier.answer(request))).await??
+                crate::crew::run(move || Request::read(&body).map(|request| tier.answer(request))).await??
             }
             _ => bail!("that request is for a tickerplant"),
         };
@@ -117,6 +127,13 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
         client.outbox.flush().await?;
     }
     Ok(())
+}
+
+fn explain(tier: &impl Tier, wait: Wait) -> String {
+    match tier.hindrance().filter(|_| wait == Wait::Behind) {
+        Some(hindrance) => format!("{BEHIND}, and is {hindrance}"),
+        None => refusal(wait).into(),
+    }
 }
 
 async fn until_advanced<T>(tier: &impl Tier, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -170,7 +187,7 @@ fn held(tier: &impl Tier) -> Held {
         let (cut, end) = (tier.cut()?, tier.end()?);
         Some((tier.shard(&Scope::new(end, cut, ALL_DATES)).ok()?, end.position.date))
     };
-    (0..3).find_map(attempt).map(Arc::new).ok_or_else(|| Error::signal(BEHIND))
+    (0..3).find_map(attempt).map(Arc::new).ok_or_else(|| Error::signal(explain(tier, Wait::Behind)))
 }
 
 impl OwnRows {

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures::future::{OptionFuture, try_join_all};
+use tickstack_core::gateway::{Cuts, ShardRead};
 use tickstack_core::wire::{LEADING_SHARD, Request, read_answer};
-use tickstack_core::{ALL_DATES, Cut, Offset, Scope};
+use tickstack_core::{Cut, Offset, Scope};
 use tickstack_kdb::Date;
 use tickstack_server::{Backoff, Node};
 use tickstack_spec::Role;
@@ -17,8 +18,7 @@ use crate::shard_calls::{Failure, MOVED, ShardCalls};
 
 pub struct Tiers {
     pub calls: ShardCalls,
-    /// By shard, the newest that has been heard of. A tier says so if it is too old.
-    cuts: Mutex<HashMap<u32, Cut>>,
+    cuts: Mutex<Cuts>,
 }
 
 /// A [`tickstack_query::Question`], serialised.
@@ -31,7 +31,7 @@ pub struct Asking {
 }
 
 /// By shard, the query's [`Scope::unmerged_from`].
-pub type Unmerged = Arc<Mutex<HashMap<u32, Date>>>;
+pub type Unmerged = Arc<Mutex<HashMap<u32, Option<Date>>>>;
 
 /// What is the same for every shard throughout a query.
 #[derive(Clone, Copy, Default)]
@@ -44,12 +44,16 @@ pub struct Moment {
 
 impl Tiers {
     pub fn new(node: &Arc<Node>) -> anyhow::Result<Tiers> {
-        Ok(Tiers { calls: ShardCalls::counted(node)?, cuts: Mutex::default() })
+        ShardCalls::counted(node).map(Tiers::over)
+    }
+
+    pub fn over(calls: ShardCalls) -> Tiers {
+        Tiers { calls, cuts: Default::default() }
     }
 
     /// Whether `date` is closed, as far as has been heard.
     pub fn is_known_closed(&self, date: Date) -> bool {
-        lock(&self.cuts).get(&LEADING_SHARD).is_some_and(|cut| date < cut.offset.position.date)
+        lock(&self.cuts).is_known_closed(date)
     }
 
     /// The latest, from a process that a query of the dates from `first` on needs anyway.
@@ -61,27 +65,25 @@ impl Tiers {
 
     /// The answers of the tiers that may hold any of the rows before `end`.
     pub async fn ask(&self, shard: u32, end: Offset, moment: Moment, asking: &Asking) -> Result<Vec<Bytes>, String> {
-        let (mut cut, mut backoff) = (self.cut(shard).await?, Backoff::default());
+        let (cut, mut backoff) = (self.cut(shard).await?, Backoff::default());
+        let unmerged_from = asking.unmerged.as_deref().and_then(|firsts| *lock(firsts).get(&shard)?);
+        let scope = Scope { end, cut, dates: asking.dates.clone(), revision: moment.revision, unmerged_from };
+        let mut read = ShardRead { scope, open: moment.open };
         loop {
-            let unmerged = || asking.unmerged.as_deref().map(lock);
-            let unmerged_from = unmerged().and_then(|firsts| firsts.get(&shard).copied());
-            let scope = Scope { end, cut, dates: asking.dates.clone(), revision: moment.revision, unmerged_from };
-            let from_segments = Some(scope.dates_of(Role::Idb)).filter(|dates| !dates.is_empty());
             let ask = async {
-                self.require_current(shard, &scope, moment.open).await?;
-                self.ask_at(shard, scope, moment.open, asking).await
+                if let Some(scope) = read.probe() {
+                    let probe = Request::Query { scope, open: read.open, query: &[] }.frame();
+                    self.calls.call_any(Role::Idb, shard, &probe).await?;
+                }
+                self.ask_at(shard, read.scope.clone(), read.open, asking).await
             };
             match ask.await {
                 Ok(answers) => {
-                    if let (Some(mut firsts), Some(dates)) = (unmerged(), from_segments) {
-                        firsts.insert(shard, *dates.start().min(unmerged_from.as_ref().unwrap_or(dates.start())));
-                    }
+                    asking.unmerged.iter().for_each(|firsts| _ = lock(firsts).insert(shard, read.unmerged_from()));
                     return Ok(answers);
                 }
                 Err(failure) if failure.text == MOVED => {
-                    if std::mem::replace(&mut cut, self.follow(shard, &failure).await?) == cut {
-                        // It may be the segments that have gone.
-                        unmerged().and_then(|mut firsts| firsts.remove(&shard));
+                    if !read.renew(self.follow(shard, &failure).await?) {
                         backoff.wait().await;
                     }
                 }
@@ -120,21 +122,11 @@ impl Tiers {
     }
 
     async fn cut(&self, shard: u32) -> Result<Cut, String> {
-        let known = lock(&self.cuts).get(&shard).copied();
+        let known = lock(&self.cuts).known(shard);
         match known {
             Some(cut) => Ok(cut),
             None => self.latest_cut(shard).await,
         }
-    }
-
-    /// An rdb that lags still has a closed date as it was before any change. The idb knows whether it is the hdb's by now.
-    async fn require_current(&self, shard: u32, scope: &Scope, open: Date) -> Result<(), Failure> {
-        let in_memory = scope.dates_of(Role::Rdb);
-        if !in_memory.is_empty() && *in_memory.start() < open && scope.dates_of(Role::Idb).is_empty() {
-            let probe = Request::Query { scope: Scope { dates: ALL_DATES, ..scope.clone() }, open, query: &[] }.frame();
-            self.calls.call_any(Role::Idb, shard, &probe).await?;
-        }
-        Ok(())
     }
 
     pub async fn latest_cut(&self, shard: u32) -> Result<Cut, String> {
@@ -149,12 +141,8 @@ impl Tiers {
         }
     }
 
-    /// Returns the newest that is known.
     fn hear(&self, shard: u32, heard: Cut) -> Cut {
-        let mut cuts = lock(&self.cuts);
-        let known = cuts.entry(shard).or_insert(heard);
-        *known = std::cmp::max_by_key(*known, heard, |cut| cut.serial);
-        *known
+        lock(&self.cuts).hear(shard, heard)
     }
 
     async fn ask_at(&self, shard: u32, scope: Scope, open: Date, asking: &Asking) -> Result<Vec<Bytes>, Failure> {

@@ -1,30 +1,42 @@
 //! The one way in to a role's ports.
 
+mod line;
 mod listen;
 mod local;
+mod places;
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use prometheus::{IntGauge, Registry};
+use futures::future::{BoxFuture, FutureExt};
 use tickstack_kdb::ipc::MAX_FRAME_BYTES;
+use tickstack_spec::Role;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
+pub use self::line::Lines;
 pub use self::listen::Origin;
 use self::listen::{Listeners, Socket, listen};
 pub use self::local::accept_local;
-use crate::admission::Admission;
-use crate::limits::{MAX_CONNECTIONS, MAX_MESSAGE_BYTES};
+pub(crate) use self::places::{Connections, Place};
+use crate::admission::{Admission, Errand};
+use crate::limits::MAX_MESSAGE_BYTES;
+use crate::refusals::Passed;
 use crate::{Inbox, Node, Outbox, Password, User, connection};
 
-/// kdb+ keeps the handles below this for the console and itself.
-const FIRST_HANDLE: i32 = 4;
+type ServeControls = fn(Client) -> BoxFuture<'static, Result<()>>;
+
+/// A process runs one role, and so has one of these.
+static CONTROLS: OnceLock<ServeControls> = OnceLock::new();
+
+/// Says what serves an [`Errand::Control`], which the role's own code never sees.
+pub fn serve_controls_with(serve: ServeControls) {
+    CONTROLS.get_or_init(|| serve);
+}
 
 /// A connection that has logged in.
 pub struct Client {
@@ -38,37 +50,19 @@ pub struct Client {
     pub password: Password,
 }
 
-/// One count and one series of handles for all of a process's ports.
-pub(crate) struct Connections {
-    open: IntGauge,
-    admitted: AtomicU32,
-}
+/// Logs a connection's opening, and when it is dropped its end.
+struct Logged(i32);
 
-/// Counts as an open connection until it is dropped.
-struct Place {
-    open: IntGauge,
-    handle: i32,
-}
-
-impl Connections {
-    pub fn new(metrics: &Registry) -> Result<Self> {
-        let open = IntGauge::new("connections", "Open kdb+ IPC connections")?;
-        metrics.register(Box::new(open.clone()))?;
-        Ok(Self { open, admitted: AtomicU32::new(0) })
-    }
-
-    /// `None` at the limit.
-    fn admit(&self) -> Option<Place> {
-        let number = self.admitted.fetch_add(1, Ordering::Relaxed) % (i32::MAX - FIRST_HANDLE) as u32;
-        self.open.inc();
-        let place = Place { open: self.open.clone(), handle: FIRST_HANDLE + number as i32 };
-        (self.open.get() <= MAX_CONNECTIONS as i64).then_some(place)
+impl Logged {
+    fn begin(handle: i32, user: &User, address: IpAddr) -> Logged {
+        debug!("user {} at {address} opened handle {handle}", user.name.escape_ascii());
+        Logged(handle)
     }
 }
 
-impl Drop for Place {
+impl Drop for Logged {
     fn drop(&mut self) {
-        self.open.dec();
+        debug!("handle {} is closed", self.0);
     }
 }
 
@@ -90,15 +84,34 @@ where
     let session = |socket: Socket| {
         let (node, serve, place) = (node.clone(), serve.clone(), node.connections.admit());
         async move {
-            let place = place.with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
+            let mut place = place?;
             let (origin, settings) = (socket.origin()?, node.settings());
-            let (admission, transport) = Admission::grant(&node, socket.open(settings)).await?;
-            let (user, password) = (admission.user.clone(), admission.password());
+            let (admission, mut transport) = Admission::grant(&node, &mut place, socket.open(settings)).await?;
+            let (user, password) = (admission.user(), admission.password());
+            let delegation = admission.delegation.as_ref();
+            let origin = delegation.map_or(origin, |it| Origin { address: it.address, is_local: false });
+            let is_control = delegation.is_some_and(|it| it.errand == Errand::Control);
+            let mut line = None;
+            if !user.internal && !user.is_code() && !is_control {
+                let (io, added) = node.connections.lines.add(place.handle, transport.io);
+                (transport.io, line) = (io, Some(added));
+            }
             let limit = if user.internal { MAX_FRAME_BYTES } else { MAX_MESSAGE_BYTES };
             let compresses = !user.internal && admission.can_decompress() && !origin.address.is_loopback();
             let (inbox, outbox) = connection::split(transport, limit, compresses);
+            let inbox = inbox.sent_by(origin.address);
+            // The roles' own probes would bury the rest.
+            let _logged = (!user.internal && !is_control).then(|| Logged::begin(place.handle, &user, origin.address));
             let client = Client { node: node.clone(), inbox, outbox, user, handle: place.handle, origin, password };
-            admission.while_valid(&node, serve(client)).await
+            if is_control {
+                return CONTROLS.get().context("this process takes no controls")?(client).await;
+            }
+            // A role that takes rows serves all that it has read. Any other would only run queries that nobody awaits.
+            let takes_rows = matches!(node.settings().process.role, Role::Router | Role::Pipeline);
+            tokio::select! {
+                served = admission.while_valid(&node, serve(client)) => served,
+                Some(()) = async { line?.cut.notified().map(Some).await }, if !takes_rows => Ok(()),
+            }
         }
     };
     let listeners = Listeners::bind(address(node, port))?;
@@ -152,6 +165,9 @@ where
 fn report_end(from: SocketAddr, outcome: Result<()>) {
     use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     let Err(error) = outcome else { return };
+    if let Some(passed) = error.downcast_ref::<Passed>() {
+        return passed.limit.note(from, passed);
+    }
     match error.downcast_ref().map(std::io::Error::kind) {
         Some(BrokenPipe | ConnectionReset | UnexpectedEof) => debug!("{from} went away: {error}"),
         _ => warn!("closed the connection from {from}: {}", format!("{error:#}").escape_debug()),

@@ -1,21 +1,28 @@
 //! Whether a connection may come in, and for how long it may stay.
 
 mod code;
+mod delegation;
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
 use tickstack_kdb::ipc::login::Login;
 use tickstack_spec::{INTERNAL_USER, InternalTls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::limits::{LOGIN_TIME, MAX_LOGIN_BYTES};
+pub use self::delegation::Errand;
+use self::delegation::{DELEGATE_USER, Delegation};
+use crate::accept::Place;
+use crate::limits::MAX_LOGIN_BYTES;
 use crate::transport::{Io, Security, Transport};
-use crate::{Node, Password, Settings, User, proof};
+use crate::{Limit, Node, Password, Settings, User, proof};
 
 /// Has no `Debug`, so that the password cannot reach a log.
 pub(crate) struct Admission {
-    pub user: User,
+    /// Who logged in.
+    user: User,
+    /// For whom, if that is a gateway on an errand. The gateway ends it if that user's rights change.
+    pub delegation: Option<Delegation>,
     login: Vec<u8>,
     security: Security,
 }
@@ -24,6 +31,7 @@ impl Admission {
     /// Takes the connection through its `opening`, which may be TLS, and its login.
     pub async fn grant(
         node: &Node,
+        place: &mut Place,
         opening: impl Future<Output = io::Result<Transport>>,
     ) -> Result<(Admission, Transport)> {
         let settings = node.settings();
@@ -31,17 +39,31 @@ impl Admission {
             let mut transport = opening.await?;
             let (login, security) = (read_login(&mut *transport.io).await?, transport.security);
             let user = identify(&node.settings(), &login, security)?;
-            let Login { password, capability, .. } = Login::parse(&login);
+            let Login { user: name, password, capability } = Login::parse(&login);
             if user.internal || user.is_code() {
                 proof::answer(&mut transport, &settings.secrets.internal_token, &settings.process.name, password)
                     .await?;
             } else {
+                place.keep_for_client()?;
                 transport.io.write_all(&[capability]).await?;
                 transport.io.flush().await?;
             }
-            Ok((Admission { user, login, security }, transport))
+            let delegation = match name == DELEGATE_USER.as_bytes() {
+                true => Some(Delegation::read(&mut *transport.io).await?),
+                false => None,
+            };
+            Ok((Admission { user, delegation, login, security }, transport))
         };
-        tokio::time::timeout(LOGIN_TIME, grant).await.context("no login came in time")?
+        let (admission, transport) = place.log_in(grant).await?;
+        if admission.user.internal || admission.user.is_code() {
+            place.stop_counting();
+        }
+        Ok((admission, transport))
+    }
+
+    /// Whom to serve.
+    pub fn user(&self) -> User {
+        self.delegation.as_ref().map_or_else(|| self.user.clone(), |delegation| delegation.rights.clone().into())
     }
 
     pub fn password(&self) -> Password {
@@ -49,7 +71,7 @@ impl Admission {
     }
 
     pub fn can_decompress(&self) -> bool {
-        Login::parse(&self.login).capability > 0
+        self.delegation.is_none() && Login::parse(&self.login).capability > 0
     }
 
     /// Runs `serve` until it ends, or new settings would no longer let the connection in as the same user.
@@ -70,7 +92,7 @@ impl Admission {
 fn identify(Settings { config, secrets, .. }: &Settings, login: &[u8], security: Security) -> Result<User> {
     let Login { user, password, .. } = Login::parse(login);
     let is_code = user == code::CODE_USER.as_bytes();
-    if is_code || user == INTERNAL_USER.as_bytes() {
+    if is_code || user == INTERNAL_USER.as_bytes() || user == DELEGATE_USER.as_bytes() {
         let is_mutual = matches!(security, Security::Mutual(_));
         ensure!(is_mutual || config.internal_tls != InternalTls::Required, "roles must use mutual TLS");
         return Ok(if is_code { User::code() } else { User::role() });
@@ -81,7 +103,7 @@ fn identify(Settings { config, secrets, .. }: &Settings, login: &[u8], security:
 }
 
 /// The bytes before a NUL. Reading them singly leaves all that follows to whoever serves the connection.
-pub(crate) async fn read_login(io: &mut dyn Io) -> io::Result<Vec<u8>> {
+pub(crate) async fn read_login(io: &mut dyn Io) -> Result<Vec<u8>> {
     let mut login = Vec::new();
     while login.len() < MAX_LOGIN_BYTES {
         match io.read_u8().await? {
@@ -89,5 +111,5 @@ pub(crate) async fn read_login(io: &mut dyn Io) -> io::Result<Vec<u8>> {
             byte => login.push(byte),
         }
     }
-    Err(io::Error::new(ErrorKind::InvalidData, format!("the login is over {MAX_LOGIN_BYTES} bytes")))
+    Err(Limit::LoginSize.passed(format!("the login is over {MAX_LOGIN_BYTES} bytes")))
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use md5::Md5;
+use serde::{Deserialize, Serialize};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -16,6 +17,20 @@ pub struct User {
     pub internal: bool,
     permissions: Vec<Permission>,
     tables: Option<Vec<String>>,
+}
+
+/// A user from outside the stack, as one role tells another of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Rights {
+    name: Vec<u8>,
+    permissions: Vec<Permission>,
+    tables: Option<Vec<String>>,
+}
+
+impl From<Rights> for User {
+    fn from(Rights { name, permissions, tables }: Rights) -> User {
+        User { name: Symbol::new(name), internal: false, permissions, tables }
+    }
 }
 
 /// The one that a client logged in with. It can only be used to hide itself.
@@ -49,6 +64,10 @@ impl User {
         let Some(logins) = &secrets.users else { return Some(User::admin(name)) };
         let Login { permissions, tables, .. } = find_login(logins, name, password)?;
         Some(User { permissions: permissions.clone(), tables: tables.clone(), ..User::admin(name) })
+    }
+
+    pub(crate) fn rights(&self) -> Rights {
+        Rights { name: self.name.to_vec(), permissions: self.permissions.clone(), tables: self.tables.clone() }
     }
 
     pub fn may(&self, permission: Permission) -> bool {

@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::{Buf, Bytes, BytesMut};
-use tickstack_kdb::ipc::{FrameError, HEADER_BYTES, Header, MessageKind, compress_like_kdb};
+use tickstack_kdb::ipc::{DecodeError, FrameError, HEADER_BYTES, Header, MessageKind, compress_like_kdb};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
+use crate::Limit;
 use crate::transport::{Io, Transport};
 
 /// Reads start small, so that a quiet connection costs little, and grow while they come back full.
@@ -26,7 +28,14 @@ pub struct Frame {
 /// `limit` bounds a frame that is received.
 pub(crate) fn split(transport: Transport, limit: usize, compresses: bool) -> (Inbox, Outbox) {
     let (reader, writer) = tokio::io::split(transport.io);
-    let inbox = Inbox { socket: reader, buffer: BytesMut::new(), read_bytes: FIRST_READ_BYTES, limit, discard: 0 };
+    let inbox = Inbox {
+        socket: reader,
+        buffer: BytesMut::new(),
+        read_bytes: FIRST_READ_BYTES,
+        limit,
+        discard: 0,
+        sender: None,
+    };
     (
         inbox,
         Outbox {
@@ -47,9 +56,26 @@ pub struct Inbox {
     limit: usize,
     /// What is still to come of a frame that was too long.
     discard: usize,
+    /// `None` unless it is a client.
+    sender: Option<IpAddr>,
 }
 
 impl Inbox {
+    /// Has what it refuses logged and counted.
+    pub(crate) fn sent_by(self, sender: IpAddr) -> Inbox {
+        Inbox { sender: Some(sender), ..self }
+    }
+
+    #[cold]
+    fn refuse(&self, error: FrameError) -> FrameError {
+        match (&error, self.sender) {
+            (FrameError::TooLong { .. }, Some(sender)) => Limit::MessageSize.note(sender, &error),
+            (FrameError::Body(DecodeError::TooDeep), Some(sender)) => Limit::Nesting.note(sender, &error),
+            _ => {}
+        }
+        error
+    }
+
     /// Waits until [`Inbox::next_frame`] has something to give. False once the peer has closed.
     pub async fn fill(&mut self) -> io::Result<bool> {
         loop {
@@ -59,7 +85,7 @@ impl Inbox {
                 None => 0,
             };
             // Room follows the bytes that have come, not the length that was claimed.
-            if !self.read(missing.min(self.buffer.len())).await? {
+            if !self.read(missing.min(8 * self.buffer.len())).await? {
                 return Ok(false);
             }
         }
@@ -75,7 +101,7 @@ impl Inbox {
             self.drop_discarded();
             return Some(Frame {
                 kind: header.kind,
-                body: Err(FrameError::TooLong { bytes: header.len, limit: self.limit }),
+                body: Err(self.refuse(FrameError::TooLong { bytes: header.len, limit: self.limit })),
             });
         }
         if header.len > self.buffer.len() {
@@ -89,7 +115,7 @@ impl Inbox {
         let body = match header.body(&sent, self.limit) {
             Ok(Cow::Borrowed(_)) => Ok(sent),
             Ok(Cow::Owned(plain)) => Ok(plain.into()),
-            Err(error) => Err(error),
+            Err(error) => Err(self.refuse(error)),
         };
         Some(Frame { kind: header.kind, body })
     }

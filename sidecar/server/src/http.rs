@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::extract::State;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
@@ -24,9 +24,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::accept::accept_sockets;
-use crate::limits::{LOGIN_TIME, MAX_HTTP_CONNECTIONS, MAX_LOGIN_BYTES, MAX_MESSAGE_BYTES};
+use crate::limits::{LOGIN_TIME, MAX_HTTP_CONNECTIONS, MAX_HTTP_HEAD_BYTES, MAX_LOGIN_BYTES, MAX_MESSAGE_BYTES};
 use crate::transport::Security;
-use crate::{Client, Inbox, Node, Origin, Outbox, Password, Transport, User, connection};
+use crate::{Client, Inbox, Limit, Node, Origin, Outbox, Password, Transport, User, connection};
 
 /// Connections that have logged in count apart from the rest, so that slow queries never crowd out a probe.
 const MAX_LOGGED_IN: usize = 1024;
@@ -52,19 +52,23 @@ pub async fn serve_http(node: Arc<Node>) -> Result<()> {
         let (node, routes, logged_in) = (node.clone(), routes.clone(), logged_in.clone());
         let place = places.clone().try_acquire_owned();
         async move {
-            let place = place.ok().with_context(|| format!("{MAX_HTTP_CONNECTIONS} HTTP connections are open"))?;
+            let full = |_| Limit::HttpConnections.passed(format!("{MAX_HTTP_CONNECTIONS} HTTP connections are open"));
+            let place = place.map_err(full)?;
             let (address, settings) = (from.ip().to_canonical(), node.settings());
             let is_local = address.is_loopback() || address == socket.local_addr()?.ip().to_canonical();
-            let Ok(transport) = timeout(LOGIN_TIME, Transport::accept(socket, &settings)).await else { return Ok(()) };
+            let late = |_| Limit::LoginTime.passed(format!("no HTTP request came in {LOGIN_TIME:?}"));
+            let transport = timeout(LOGIN_TIME, Transport::accept(socket, &settings)).await.map_err(late)?;
             let Transport { io, security } = transport?;
             let (origin, place) = (Origin { address, is_local }, Arc::new(Mutex::new(place)));
             let visitor = Visitor { node, origin, security, place: place.clone(), logged_in };
             let added = ROLE_ROUTES.get().map(|added| added.clone().layer(Extension(visitor)));
             let service = TowerToHyperService::new(routes.merge(added.unwrap_or_default()));
             let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(LOGIN_TIME);
+            http.timer(TokioTimer::new()).header_read_timeout(LOGIN_TIME).max_buf_size(MAX_HTTP_HEAD_BYTES);
             // An idle or abandoned connection ends in an error too.
-            _ = http.serve_connection(TokioIo::new(io), service).await;
+            if http.serve_connection(TokioIo::new(io), service).await.is_err_and(|error| error.is_parse_too_large()) {
+                Limit::HttpHead.note(from, format!("its headers are too many, or over {MAX_HTTP_HEAD_BYTES} bytes"));
+            }
             drop(place);
             Ok(())
         }
@@ -80,7 +84,7 @@ async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(node): State<Arc<Node>>) -> Result<String, StatusCode> {
-    TextEncoder::new().encode_to_string(&node.metrics.gather()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    TextEncoder::new().encode_to_string(&node.scrape()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 /// One HTTP connection.
@@ -97,8 +101,8 @@ pub struct Visitor {
 pub type Rejection = (StatusCode, String);
 
 impl Visitor {
-    /// Logs a request in to query. It gives a kdb+ client of that user, and the other end of that client's connection.
-    pub fn log_in(&self, headers: &HeaderMap) -> Result<(Client, Inbox, Outbox), Rejection> {
+    /// Who has sent a request, if that is a user who may query.
+    pub fn identify(&self, headers: &HeaderMap) -> Result<(User, Password), Rejection> {
         let settings = self.node.settings();
         let forbid = |reason: &str| (StatusCode::FORBIDDEN, format!("access: {reason}"));
         if self.security == Security::Plain && settings.config.clients_need_tls {
@@ -111,19 +115,31 @@ impl Visitor {
         let user = user.ok_or_else(unknown)?;
         user.require(Permission::Query).map_err(|reason| (StatusCode::FORBIDDEN, reason))?;
         self.count_as_logged_in()?;
+        Ok((user, Password(password.into())))
+    }
 
+    /// Logs a request in to query. It gives a kdb+ client of that user, and the other end of that client's connection.
+    pub fn log_in(&self, headers: &HeaderMap) -> Result<(Client, Inbox, Outbox), Rejection> {
+        let (user, password) = self.identify(headers)?;
         let (near, far) = tokio::io::duplex(PIPE_BYTES);
         let split =
             |io, limit| connection::split(Transport { io: Box::new(io), security: self.security }, limit, false);
         let ((inbox, outbox), (answers, requests)) = (split(far, MAX_MESSAGE_BYTES), split(near, MAX_FRAME_BYTES));
-        let (node, handle, password) = (self.node.clone(), next_handle(), Password(password.into()));
+        let (node, handle) = (self.node.clone(), next_handle());
         Ok((Client { node, inbox, outbox, user, handle, origin: self.origin, password }, answers, requests))
+    }
+
+    /// Logs and counts it.
+    pub fn refuse(&self, limit: Limit, rejection: Rejection) -> Rejection {
+        limit.note(self.origin.address, &rejection.1);
+        rejection
     }
 
     fn count_as_logged_in(&self) -> Result<(), Rejection> {
         let mut place = self.place.lock().expect("never poisoned");
         if !Arc::ptr_eq(place.semaphore(), &self.logged_in) {
-            let full = |_| (StatusCode::SERVICE_UNAVAILABLE, format!("{MAX_LOGGED_IN} HTTP clients are connected"));
+            let reason = || format!("{MAX_LOGGED_IN} HTTP clients are connected");
+            let full = |_| self.refuse(Limit::HttpConnections, (StatusCode::SERVICE_UNAVAILABLE, reason()));
             *place = self.logged_in.clone().try_acquire_owned().map_err(full)?;
         }
         Ok(())

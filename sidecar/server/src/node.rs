@@ -1,8 +1,8 @@
 //! What a running role knows of itself and its stack.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use prometheus::Registry;
@@ -37,7 +37,8 @@ pub struct Node {
     requests: [AtomicUsize; MAX_SHARDS as usize + 1],
     stopping: watch::Sender<bool>,
     pub(crate) connections: Connections,
-    pub(crate) metrics: Registry,
+    metrics: Registry,
+    before_scrape: Mutex<Vec<Box<dyn Fn() + Send>>>,
 }
 
 /// The shards as one request sees them. While it lives, none of them stops a role to retire.
@@ -55,6 +56,7 @@ impl Drop for ShardsInUse {
 impl Node {
     pub fn new(settings: Settings) -> Result<Arc<Node>> {
         let metrics = Registry::new_custom(Some("tickstack".into()), None)?;
+        crate::refusals::register(&metrics)?;
         Ok(Arc::new(Node {
             settings: watch::Sender::new(Arc::new(settings)),
             progress: watch::Sender::default(),
@@ -66,6 +68,7 @@ impl Node {
             stopping: watch::Sender::new(false),
             connections: Connections::new(&metrics)?,
             metrics,
+            before_scrape: Mutex::default(),
         }))
     }
 
@@ -95,6 +98,11 @@ impl Node {
 
     pub fn apply(&self, settings: Settings) {
         self.settings.send_replace(Arc::new(settings));
+    }
+
+    /// The connections that an admin may end.
+    pub fn lines(&self) -> &crate::Lines {
+        &self.connections.lines
     }
 
     pub fn progress(&self) -> Progress {
@@ -187,6 +195,16 @@ impl Node {
 
     pub async fn stopping(&self) {
         _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
+    }
+
+    /// For a metric that is cheaper to read when asked than to keep current.
+    pub fn before_each_scrape(&self, refresh: impl Fn() + Send + 'static) {
+        self.before_scrape.lock().expect("never poisoned").push(Box::new(refresh));
+    }
+
+    pub(crate) fn scrape(&self) -> Vec<prometheus::proto::MetricFamily> {
+        self.before_scrape.lock().expect("never poisoned").iter().for_each(|refresh| refresh());
+        self.metrics.gather()
     }
 
     /// Adds a metric to `/metrics`, where its name starts with `tickstack_`.

@@ -98,7 +98,7 @@ mod tests {
         let answering = async {
             let mut transport = Transport { io: Box::new(far), security: called.2 };
             let sent = crate::admission::read_login(&mut *transport.io).await?;
-            answer(&mut transport, called.0, called.1, login::Login::parse(&sent).password).await
+            anyhow::Ok(answer(&mut transport, called.0, called.1, login::Login::parse(&sent).password).await?)
         };
         let (calling, answering) = tokio::join!(calling, answering);
         (calling.is_ok(), answering.is_ok())

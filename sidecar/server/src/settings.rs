@@ -74,6 +74,7 @@ impl Source {
 }
 
 fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    tickstack_spec::FormatVersion::check(bytes).with_context(|| format!("cannot read {}", path.display()))?;
     // The parser's own message may quote a password.
     serde_json::from_slice(bytes).map_err(|error| {
         anyhow::anyhow!("{} is not valid at line {}, column {}", path.display(), error.line(), error.column())

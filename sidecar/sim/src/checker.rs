@@ -29,36 +29,37 @@ pub struct Checker {
     sequences: Vec<(usize, bool)>,
     /// In the order of their acknowledgements.
     pub acknowledged: Vec<i64>,
+    /// Shards and ids. Such a row, if it is on that shard, may reach a subscriber after later ones.
+    pub held: BTreeSet<(usize, i64)>,
     /// Whether feeds have begun to send the added column and table.
     pub is_wide: bool,
 }
 
 impl Checker {
+    pub fn next_id(&self) -> i64 {
+        self.sequences.len() as i64 + if self.is_wide { WIDE } else { 0 }
+    }
+
     /// New rows. `sequence` stands for a connection, or for a producer, whose retries keep only each symbol's order.
     pub fn new_rows(&mut self, count: usize, sequence: usize, by_sym: bool) -> Range<i64> {
-        let first = self.sequences.len() as i64 + if self.is_wide { WIDE } else { 0 };
+        let first = self.next_id();
         self.sequences.resize(self.sequences.len() + count, (sequence, by_sym));
         first..first + count as i64
     }
 
     /// Checks that the logs hold every acknowledged row, and no row twice.
-    pub fn check_logs(&self, shards: &[Expected]) -> Result<(), Violation> {
+    pub fn check_logs<'a>(&self, shards: impl Iterator<Item = &'a Expected>) -> Result<(), Violation> {
         let mut seen = BTreeSet::new();
-        if let Some(&id) = shards.iter().flat_map(|shard| shard.logged.values()).flatten().find(|id| !seen.insert(**id))
-        {
+        if let Some(&id) = shards.flat_map(|shard| shard.logged.values()).flatten().find(|id| !seen.insert(**id)) {
             return Err(Violation::Repeated(id));
         }
         self.acknowledged.iter().find(|id| !seen.contains(id)).map_or(Ok(()), |&id| Err(Violation::Lost(id)))
     }
 
-    /// Checks that a subscriber got each of a connection's symbols in order.
-    pub fn check_delivery(&self, delivered: &[i64]) -> Result<(), Violation> {
-        let mut latest = BTreeMap::new();
-        let is_early = |&&id: &&i64| match self.sequences[(id % WIDE) as usize] {
-            (connection, false) => latest.insert((connection, sym_of(id)), id).is_some_and(|before| before > id),
-            (_, true) => false,
-        };
-        delivered.iter().find(is_early).map_or(Ok(()), |&id| Err(Violation::OutOfOrder(id)))
+    /// The connection that sent a row, unless a producer did.
+    pub fn connection_of(&self, id: i64) -> Option<usize> {
+        let (sequence, by_sym) = self.sequences[(id % WIDE) as usize];
+        (!by_sym).then_some(sequence)
     }
 
     /// Checks that arrival numbers give the promised order.

@@ -30,11 +30,11 @@ impl Client {
         self.connection = Some((router, number));
         self.syncs.clear();
         self.unacknowledged.retain(|_| self.producer.is_some());
-        self.unacknowledged.iter().map(|ids| Call::Publish(message(self.producer, ids.clone()))).collect()
+        self.unacknowledged.iter().map(|ids| Call::Publish(message(self.producer, ids.clone()), ids.clone())).collect()
     }
 
     pub fn publish(&mut self, connection: &mut Connection, ids: Range<i64>) {
-        connection.calls.push_back(Call::Publish(message(self.producer, ids.clone())));
+        connection.calls.push_back(Call::Publish(message(self.producer, ids.clone()), ids.clone()));
         self.unacknowledged.push_back(ids);
     }
 

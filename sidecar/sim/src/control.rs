@@ -34,25 +34,46 @@ pub struct Control {
     /// By shard, its rows when it did.
     last_rows: BTreeMap<usize, Expected>,
     pub is_settled: bool,
+    is_resharding: bool,
+    /// The reports on which the planner last had nothing to publish, unless the spec has changed since.
+    fruitless: Option<Vec<Report>>,
 }
 
 impl Control {
     pub fn new(shards: usize) -> Control {
         let spec = Spec { shards: shards as u32, ..SPEC.clone() };
         let Step::Publish(config) = step(&spec, None, &[]) else { unreachable!("the first step is to publish") };
-        let (read, handed_over, last_rows) = Default::default();
-        let mut control = Control { spec, config: config.into(), read, handed_over, last_rows, is_settled: false };
+        let (read, handed_over, last_rows, is_settled, is_resharding, fruitless) = Default::default();
+        let mut control =
+            Control { spec, config: config.into(), read, handed_over, last_rows, is_settled, is_resharding, fruitless };
         control.read(Role::Gateway, 0);
         control
     }
 
     pub fn edit(&mut self, shards: usize, by_alphabet: bool) {
+        let before = (self.spec.shards, self.spec.sharding.strategy);
         // A raise is never taken back before it has come up, so that the world keeps every shard that it has made.
         if self.config.shards >= self.spec.shards || shards as u32 > self.spec.shards {
             self.spec.shards = shards as u32;
         }
         self.spec.sharding.strategy = if by_alphabet { Strategy::Alphabet } else { Strategy::Hash };
-        self.is_settled = false;
+        (self.is_settled, self.fruitless) = (false, None);
+        self.is_resharding |= before != (self.spec.shards, self.spec.sharding.strategy);
+    }
+
+    /// From an edit that changes the shards or their map, until the planner has nothing left to do.
+    pub fn is_resharding(&self) -> bool {
+        self.is_resharding
+    }
+
+    /// The earliest date that a tickerplant opens.
+    pub fn opens_on(&self) -> Option<Date> {
+        self.config.opens_on.map(Date::from)
+    }
+
+    /// By the latest map.
+    pub fn home_of(&self, sym: &str) -> usize {
+        self.config.shard_map.placement().shard_of(sym.as_bytes()) as usize
     }
 
     pub fn shards_with(&self, role: Role) -> usize {
@@ -118,10 +139,16 @@ impl Control {
             Some(Report { name: process.name.clone(), config_revision: config.revision, standing, ..Report::default() })
         };
         let reports: Vec<_> = self.config.processes.iter().filter_map(report).collect();
+        // The planner is a pure function, and a slow one.
+        if self.fruitless.as_ref() == Some(&reports) {
+            return;
+        }
         let step = step(&self.spec, Some(&self.config), &reports);
         self.is_settled = step == Step::Settled;
+        self.is_resharding &= !self.is_settled;
+        self.fruitless = Some(reports);
         if let Step::Publish(config) = step {
-            self.config = config.into();
+            (self.config, self.fruitless) = (config.into(), None);
         }
     }
 }

@@ -26,7 +26,9 @@ pub fn check(shard: &mut Shard) -> Result<Places, Violation> {
     shard.look(Role::Hdb)?;
     let parts = read(&volume, shard.schema(Role::Wdb))?;
     let served = shard.hdb.cut().map(|cut| Scope::new(cut.offset, cut, ALL_DATES));
-    let served = served.and_then(|scope| shard.hdb.holdings(&scope).ok()).ok_or(Violation::Stuck)?;
+    let served = served
+        .and_then(|scope| shard.hdb.holdings(&scope).ok())
+        .ok_or(Violation::Stuck("an hdb that serves the history"))?;
     ensure(dates(&volume)? == served.dates(), "hdb", "has other dates than the hdb serves")?;
     expected.check(&parts, &(*ALL_DATES.start()..=Date(expected.open.0 - 1)), shard.expired())
 }

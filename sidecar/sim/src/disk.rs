@@ -1,7 +1,8 @@
 //! A [`Tree`] as the store sees it: one folder of logs, or a shard's volume.
 //!
 //! Any operation can fail, and may then have taken effect in whole or in part. A failed sync may drop what it was
-//! given while reads go on showing it, as Linux does.
+//! given while reads go on showing it, as Linux does. A full disk takes as much of a write as fits, and then
+//! refuses all that needs room.
 
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,12 +11,24 @@ use tickstack_kdb::file::Contents;
 use tickstack_store::archive::{Pinned, Stamp, Volume};
 use tickstack_store::{Disk, File};
 
-use crate::tree::{Change, Node, Tree};
+use crate::tree::{Change, Damage, Node, Tree};
+
+/// What a blind idb is told.
+pub const UNREADABLE: &str = "an unreadable segment";
 
 #[derive(Clone)]
 pub struct PretendDisk {
     state: Arc<Mutex<State>>,
-    is_spared: bool,
+    user: User,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum User {
+    Writer,
+    /// No fault is aimed at it.
+    Spared,
+    /// None but blindness is.
+    Idb,
 }
 
 #[derive(Clone)]
@@ -25,6 +38,15 @@ struct State {
     /// The operation at which the fault struck.
     struck: Option<&'static str>,
     ignores_syncs: bool,
+    /// How many more bytes fit. `None` for any number.
+    room: Option<usize>,
+    /// Others who share the disk take whatever room is freed.
+    is_shared: bool,
+    /// How an operation has failed for want of room.
+    refusal: Option<&'static str>,
+    /// The first file that the idb cannot read, if it is a segment's.
+    blind_from: Option<usize>,
+    written: crc32fast::Hasher,
 }
 
 #[derive(Clone, Copy)]
@@ -53,11 +75,23 @@ impl Fate {
 
 impl PretendDisk {
     pub fn new(seed: u64, ignores_syncs: bool) -> PretendDisk {
-        PretendDisk::holding(State { tree: Tree::new(seed), fault: None, struck: None, ignores_syncs })
+        let (fault, struck, room, is_shared, refusal, blind_from, written) = Default::default();
+        let tree = Tree::new(seed);
+        PretendDisk::holding(State {
+            tree,
+            fault,
+            struck,
+            ignores_syncs,
+            room,
+            is_shared,
+            refusal,
+            blind_from,
+            written,
+        })
     }
 
     fn holding(state: State) -> PretendDisk {
-        PretendDisk { state: Arc::new(Mutex::new(state)), is_spared: false }
+        PretendDisk { state: Arc::new(Mutex::new(state)), user: User::Writer }
     }
 
     /// Another disk in the same state, whose chances fall by `seed`.
@@ -69,7 +103,11 @@ impl PretendDisk {
 
     /// The same disk, for a process that faults are not aimed at.
     pub fn spared(&self) -> PretendDisk {
-        PretendDisk { is_spared: true, ..self.clone() }
+        PretendDisk { user: User::Spared, ..self.clone() }
+    }
+
+    pub(crate) fn for_idb(&self) -> PretendDisk {
+        PretendDisk { user: User::Idb, ..self.clone() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -87,8 +125,38 @@ impl PretendDisk {
         state.struck.take().inspect(|_| state.fault = None)
     }
 
-    pub fn lose_power(&self) {
-        self.state().tree.lose_power(&[0.0, 0.5, 0.95, 1.0]);
+    /// Leaves room for so many more bytes, or for any number. What is deleted makes room, unless by chance others take it.
+    pub(crate) fn set_room(&self, room: Option<usize>) {
+        let state = &mut *self.state();
+        (state.room, state.is_shared) = (room, state.tree.rng.bool());
+    }
+
+    /// Says how an operation has failed for want of room, if one has since the last call.
+    pub(crate) fn take_refusal(&self) -> Option<&'static str> {
+        self.state().refusal.take()
+    }
+
+    /// Keeps the idb from reading the segments that are written from now on, or lets it again.
+    pub(crate) fn set_blind(&self, is_blind: bool) {
+        let state = &mut *self.state();
+        state.blind_from = is_blind.then(|| state.blind_from.unwrap_or(state.tree.files.len()));
+    }
+
+    /// Of every write so far.
+    pub(crate) fn checksum(&self) -> u32 {
+        self.state().written.clone().finalize()
+    }
+
+    /// By chance, what a failed sync gave up on can no longer be read either.
+    pub(crate) fn evict(&self) {
+        let tree = &mut self.state().tree;
+        if tree.rng.bool() {
+            tree.drop_phantoms();
+        }
+    }
+
+    pub fn lose_power(&self) -> Damage {
+        self.state().tree.lose_power(&[0.0, 0.5, 0.95, 1.0])
     }
 
     /// The power loss that shows any sync to be missing.
@@ -99,7 +167,7 @@ impl PretendDisk {
     fn begin(&self, operation: &'static str) -> (MutexGuard<'_, State>, Fate) {
         let mut guard = self.state();
         let State { tree, fault, struck, .. } = &mut *guard;
-        let fate = match fault.as_mut().filter(|_| !self.is_spared) {
+        let fate = match fault.as_mut().filter(|_| self.user == User::Writer) {
             Some(Fault { is_fatal: true, .. }) if struck.is_some() => Fate::FailsAtOnce,
             Some(Fault { kind: Some(kind), .. }) if *kind != operation => Fate::Succeeds,
             Some(Fault { after: 0, .. }) if struck.is_none() => {
@@ -122,6 +190,24 @@ impl PretendDisk {
         fate.outcome().and_then(|()| done.expect("it succeeded"))
     }
 
+    /// The same for one that adds a name, which a full disk may or may not have room for.
+    fn naming<T>(&self, operation: &'static str, work: impl FnOnce(&mut Tree) -> io::Result<T>) -> io::Result<T> {
+        let mut state = self.state();
+        if state.room == Some(0) && state.tree.rng.bool() {
+            return Err(state.refuse("a refused name"));
+        }
+        drop(state);
+        self.atomic(operation, work)
+    }
+
+    fn read(&self, is_segment: bool, find: impl FnOnce(&Tree) -> io::Result<usize>) -> io::Result<Contents> {
+        let blind_from = self.state().blind_from.filter(|_| is_segment && self.user == User::Idb);
+        self.atomic("read", |tree| match find(tree)? {
+            file if blind_from.is_some_and(|first| file >= first) => Err(io::Error::other(UNREADABLE)),
+            file => Ok(tree.files[file].visible.clone().into()),
+        })
+    }
+
     fn file(&self, file: usize) -> Arc<dyn File> {
         Arc::new(PretendFile { disk: self.clone(), file })
     }
@@ -137,7 +223,7 @@ impl Volume for PretendDisk {
     }
 
     fn contents(&self, path: &str) -> io::Result<Contents> {
-        self.atomic("read", |tree| Ok(tree.files[tree.file(path)?].visible.clone().into()))
+        self.read(path.starts_with("segments/"), |tree| tree.file(path))
     }
 
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
@@ -145,11 +231,11 @@ impl Volume for PretendDisk {
     }
 
     fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
-        self.atomic("create", |tree| tree.create(path)).map(|file| self.file(file))
+        self.naming("create", |tree| tree.create(path)).map(|file| self.file(file))
     }
 
     fn make_folder(&self, path: &str) -> io::Result<()> {
-        self.atomic("make folder", |tree| tree.make_folder(path))
+        self.naming("make folder", |tree| tree.make_folder(path))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -159,7 +245,12 @@ impl Volume for PretendDisk {
     fn remove_folder(&self, path: &str) -> io::Result<()> {
         let (mut state, fate) = self.begin("remove");
         let paths = state.tree.walk(path);
-        state.part_of(paths, &fate).iter().try_for_each(|path| state.tree.unlink(path))?;
+        for path in state.part_of(paths, &fate) {
+            if let Ok(file) = state.tree.file(&path) {
+                state.free(file, 0);
+            }
+            state.tree.unlink(&path)?;
+        }
         fate.outcome()
     }
 
@@ -168,8 +259,9 @@ impl Volume for PretendDisk {
     }
 
     fn pin(&self, folder: &str) -> io::Result<Box<dyn Pinned>> {
+        let is_segment = folder.starts_with("segments/");
         let folder = self.atomic("open", |tree| tree.folder(folder))?;
-        Ok(Box::new(PretendFolder { disk: self.clone(), folder }))
+        Ok(Box::new(PretendFolder { disk: self.clone(), folder, is_segment }))
     }
 }
 
@@ -189,6 +281,7 @@ fn stamp(tree: &Tree, found: io::Result<Node>) -> io::Result<Option<Stamp>> {
 struct PretendFolder {
     disk: PretendDisk,
     folder: usize,
+    is_segment: bool,
 }
 
 impl Pinned for PretendFolder {
@@ -197,14 +290,36 @@ impl Pinned for PretendFolder {
     }
 
     fn contents(&self, name: &str) -> io::Result<Contents> {
-        self.disk.atomic("read", |tree| match tree.find_in(self.folder, name)? {
-            Node::File(file) => Ok(tree.files[file].visible.clone().into()),
+        self.disk.read(self.is_segment, |tree| match tree.find_in(self.folder, name)? {
+            Node::File(file) => Ok(file),
             Node::Folder(_) => Err(ErrorKind::IsADirectory.into()),
         })
     }
 }
 
 impl State {
+    fn refuse(&mut self, refusal: &'static str) -> io::Error {
+        self.refusal = Some(refusal);
+        ErrorKind::StorageFull.into()
+    }
+
+    /// Takes back the room of what a file has beyond `size`.
+    fn free(&mut self, file: usize, size: usize) {
+        if let Some(room) = &mut self.room
+            && !self.is_shared
+        {
+            *room += self.tree.files[file].visible.len().saturating_sub(size);
+        }
+    }
+
+    /// Takes room for a write, and returns how many of its bytes fit.
+    fn fit(&mut self, file: usize, position: usize, len: usize) -> usize {
+        let (size, Some(room)) = (self.tree.files[file].visible.len(), &mut self.room) else { return len };
+        let fitting = len.min((size + *room).saturating_sub(position));
+        *room = room.saturating_sub((position + fitting).saturating_sub(size));
+        fitting
+    }
+
     /// The steps of an operation that get done.
     fn part_of<T>(&mut self, mut steps: Vec<T>, fate: &Fate) -> Vec<T> {
         match fate {
@@ -241,6 +356,14 @@ impl Disk for PretendDisk {
     fn sync(&self) -> io::Result<()> {
         Volume::sync(self, "")
     }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.state().room.map_or(u64::MAX, |room| room as u64))
+    }
+
+    fn reserve_bytes(&self) -> u64 {
+        512
+    }
 }
 
 struct PretendFile {
@@ -264,17 +387,29 @@ impl File for PretendFile {
         if bytes.is_empty() {
             return Ok(());
         }
-        let ((mut state, fate), change) = (self.disk.begin("write"), Change::Write(position as usize, bytes.to_vec()));
-        let steps = if fate == Fate::Succeeds { vec![change] } else { change.sectors() };
-        state.part_of(steps, &fate).into_iter().for_each(|step| state.tree.change(self.file, step));
-        fate.outcome()
+        let (mut state, fate) = self.disk.begin("write");
+        let fitting = &bytes[..state.fit(self.file, position as usize, bytes.len())];
+        state.written.update(fitting);
+        if !fitting.is_empty() {
+            let change = Change::Write(position as usize, fitting.to_vec());
+            let steps = if fate == Fate::Succeeds { vec![change] } else { change.sectors() };
+            state.part_of(steps, &fate).into_iter().for_each(|step| state.tree.change(self.file, step));
+        }
+        fate.outcome()?;
+        match fitting.len() {
+            len if len == bytes.len() => Ok(()),
+            0 => Err(state.refuse("a refused write")),
+            _ => Err(state.refuse("a short write")),
+        }
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.atomic("truncate", |tree| {
-            tree.change(self.file, Change::Truncate(size as usize));
-            Ok(())
-        })
+        let (mut state, fate) = self.disk.begin("truncate");
+        if fate != Fate::FailsAtOnce {
+            state.free(self.file, size as usize);
+            state.tree.change(self.file, Change::Truncate(size as usize));
+        }
+        fate.outcome()
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -12,7 +12,7 @@ pub fn parts(holdings: &Holdings, schema: &Schema, paths: &mut Paths) -> Result<
     let mut parts = Vec::new();
     for (&date, layout) in holdings.dates().iter().flat_map(|date| schema.layouts().iter().map(move |it| (date, it))) {
         let partition = holdings.open(date, layout)?;
-        let view = holdings.view(date, &partition, None, &vec![true; partition.summaries().len()])?;
+        let view = holdings.whole_view(date, &partition)?;
         if holdings.count(date, layout)? != view.rows() {
             return Err(Violation::Altered);
         } else if view.rows() == 0 {

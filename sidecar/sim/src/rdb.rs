@@ -19,9 +19,11 @@ impl RdbProcess {
         RdbProcess { core: Rdb::new(schema.clone(), cut), stream: Stream::new(Some(cut.offset)) }
     }
 
-    /// Takes the event that is on its way, and has the tickerplant send another.
-    pub fn follow(&mut self, tickerplant: &mut TickerplantProcess, paths: &mut Paths) -> Result<(), Violation> {
-        if let Some(body) = self.stream.in_flight.pop_front() {
+    /// Takes the event that is on its way.
+    pub fn load(&mut self, paths: &mut Paths) -> Result<(), Violation> {
+        if self.core.is_full() {
+            paths.note("an rdb stops at its cap");
+        } else if let Some(body) = self.stream.in_flight.pop_front() {
             match self.core.apply(&Event::read(&body)?) {
                 Err(RdbError::Astray) => {
                     paths.note("an rdb goes back to its cut");
@@ -30,6 +32,11 @@ impl RdbProcess {
                 applied => applied?,
             }
         }
+        Ok(())
+    }
+
+    /// Has the tickerplant send an event.
+    pub fn fetch(&mut self, tickerplant: &mut TickerplantProcess) -> Result<(), Violation> {
         self.stream.send(tickerplant, |tickerplant, at| tickerplant.end().map_or(at, |end| end.offset.position))
     }
 

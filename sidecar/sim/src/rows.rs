@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use tickstack_core::Schema;
-use tickstack_kdb::ipc::encode;
-use tickstack_kdb::{Data, Kind, Table, Value};
+use tickstack_kdb::ipc::{DecodeError, decode, encode};
+use tickstack_kdb::{Data, Kind, Symbol, Table, Value};
 use tickstack_spec::{Column, ColumnType};
 
 /// The last is added mid-run, together with a column of each of the others.
@@ -65,6 +65,13 @@ pub fn message(producer: Option<&str>, ids: Range<i64>) -> Vec<u8> {
     let table = TABLES[[0, 0, 1, 0, 0, 2, if ids.start < WIDE { 1 } else { 3 }][ids.start as usize % 7]];
     let columns = columns(&Vec::from_iter(ids.clone())).into_iter().take(width(ids.start));
     encode(&Value::list(head.into_iter().chain([Value::symbol(table), Value::list(columns)])))
+}
+
+/// The table and ids of a log's message.
+pub fn logged_ids(message: &[u8]) -> Result<(Symbol, Vec<i64>), DecodeError> {
+    let message = decode(message)?;
+    let (table, ids) = message.item(1).zip(message.item(2).and_then(|it| it.item(2))).expect("an update");
+    Ok((table.as_symbol().expect("a table's name").clone(), longs(&ids).expect("a column of ids").to_vec()))
 }
 
 pub fn longs(column: &Value) -> Option<&[i64]> {

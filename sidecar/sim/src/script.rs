@@ -31,6 +31,9 @@ impl Script {
             history_days: None,
             log_days: 0,
             grace: Duration::ZERO,
+            memory_cap: None,
+            divert_after: None,
+            lacks: None,
         };
         let mut script = Script {
             shard: Shard::new(settings, PretendDisk::new(0, false), PretendDisk::new(0, false)),
@@ -73,10 +76,13 @@ impl Script {
         let (mut client, mut connection) = (Client::new(None), Connection::default());
         client.publish(&mut connection, self.checker.new_rows(rows, 0, false));
         client.sync(&mut connection);
-        let mut router = RouterProcess { core, connections: [(0, connection)].into(), skew: 0 };
+        let mut router = RouterProcess::new(core);
+        router.connections.insert(0, connection);
         tickerplant.up.iter_mut().for_each(|up| up.sockets.clear());
+        tickerplant.connect(0, 0, &mut router.core);
         while !client.is_done() {
-            let steps = [tickerplant.exchange(0, 0, &mut router.core), tickerplant.receive(0), tickerplant.sync()];
+            let steps =
+                [tickerplant.exchange(0, 0, &mut router, true), tickerplant.receive(0, |_| false), tickerplant.sync()];
             steps.into_iter().for_each(|step| step.expect("no fault is aimed at the logs"));
             assert_eq!(router.read(0, 1, self.now), 0, "the batch was refused");
             client.take_replies(router.connections.get_mut(&0).expect("it stays open"), &mut self.checker);

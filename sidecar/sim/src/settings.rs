@@ -6,6 +6,8 @@ use fastrand::Rng;
 use tickstack_kdb::file::Compression;
 use tickstack_spec::WritedownLimits;
 
+use crate::Safeguard;
+
 #[derive(Clone)]
 pub struct Settings {
     pub writedown: WritedownLimits,
@@ -14,11 +16,14 @@ pub struct Settings {
     pub log_days: u32,
     /// How long a confirmed date's segments stay.
     pub grace: Duration,
+    pub memory_cap: Option<usize>,
+    pub divert_after: Option<Duration>,
+    pub lacks: Option<Safeguard>,
 }
 
 impl Settings {
     /// A step of the world takes about 500 nanoseconds, and a row's time is 1000 times its id.
-    pub(crate) fn pick(rng: &mut Rng) -> Settings {
+    pub(crate) fn pick(rng: &mut Rng, lacks: Option<Safeguard>) -> Settings {
         use Compression::{Gzip, Lz4, Snappy};
         let interval = Duration::from_micros([40, 400, 40_000][rng.usize(..3)]);
         Settings {
@@ -27,6 +32,9 @@ impl Settings {
             history_days: (rng.u8(..3) == 0).then(|| rng.u32(1..4)),
             log_days: rng.u32(..3),
             grace: Duration::from_micros([0, 50, 500][rng.usize(..3)]),
+            memory_cap: [None, None, Some(200), Some(1500)][rng.usize(..4)],
+            divert_after: [None, Some(1), Some(2), Some(5)][rng.usize(..4)].map(Duration::from_secs),
+            lacks,
         }
     }
 }

@@ -17,8 +17,7 @@ const MAX_IN_FLIGHT: usize = 2;
 pub struct Stream {
     /// After the last event sent.
     from: Option<Offset>,
-    /// And the run of the tickerplant that it came from.
-    cursor: Option<(Cursor, u64)>,
+    cursor: Option<Cursor>,
     /// The bodies of events. They can arrive after their tickerplant has died.
     pub in_flight: VecDeque<Vec<u8>>,
 }
@@ -40,8 +39,8 @@ impl Stream {
     ) -> Result<(), Violation> {
         let Some(end) = tickerplant.end().filter(|_| self.in_flight.len() < MAX_IN_FLIGHT) else { return Ok(()) };
         let mut frame = Vec::new();
-        match self.cursor.as_mut().filter(|(_, run)| *run == end.offset.run) {
-            Some((cursor, _)) => match cursor.put_event(&mut frame, limit(tickerplant, cursor.position())) {
+        match self.cursor.as_mut().filter(|cursor| cursor.run() == end.offset.run) {
+            Some(cursor) => match cursor.put_event(&mut frame, limit(tickerplant, cursor.position())) {
                 // Retention does not wait for an rdb.
                 Err(TickerplantError::Store(StoreError::Io { cause, .. })) if cause.kind() == ErrorKind::NotFound => {
                     self.disconnect()
@@ -51,7 +50,7 @@ impl Stream {
             None => {
                 let Some((cursor, start)) = tickerplant.resume(self.from)? else { return Ok(()) };
                 start.put_frame(&mut frame);
-                self.cursor = Some((cursor, end.offset.run));
+                self.cursor = Some(cursor);
             }
         }
         if let Some(body) = frame.get(HEADER_BYTES..) {

@@ -1,12 +1,15 @@
 //! Files and folders that lose what was not synced.
 //!
 //! A power loss keeps any of the unsynced sectors, truncations and changes of name, and a rename whole or not at all.
+//! It may also keep a file's new size without the bytes.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use fastrand::Rng;
+
+use crate::Paths;
 
 /// Far smaller than a real one, so that short records tear too.
 const SECTOR: usize = 32;
@@ -32,6 +35,18 @@ pub struct File {
     pub changed_at: u64,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
+    /// A failed sync has left bytes that can be read, and will never be stored.
+    has_phantoms: bool,
+}
+
+/// What a power loss did.
+#[derive(Clone, Copy, Default)]
+pub struct Damage {
+    pub loses_bytes: bool,
+    /// Of one write, some sectors were kept and some were not.
+    pub tears_a_write: bool,
+    /// A sector was kept although an earlier one was not.
+    pub reorders_sectors: bool,
 }
 
 #[derive(Clone)]
@@ -50,6 +65,15 @@ struct Folder {
 
 /// A folder, a name in it, and what the name is to stand for.
 type Link = (usize, String, Option<Node>);
+
+impl Damage {
+    /// `files` names what the disk holds.
+    pub fn note(self, paths: &mut Paths, files: &str) {
+        paths.note_if(self.loses_bytes, &format!("unsynced bytes of {files} are lost"));
+        paths.note_if(self.tears_a_write, &format!("a write to {files} is torn"));
+        paths.note_if(self.reorders_sectors, &format!("sectors of {files} persist out of order"));
+    }
+}
 
 impl Change {
     fn apply(&self, bytes: &mut Vec<u8>) {
@@ -79,7 +103,39 @@ impl File {
     }
 
     pub fn forget_unsynced(&mut self) {
+        self.has_phantoms |= !self.unsynced.is_empty();
         self.unsynced.clear();
+    }
+
+    fn drop_phantoms(&mut self) {
+        if std::mem::take(&mut self.has_phantoms) {
+            self.visible.clone_from(&self.durable);
+            self.unsynced.iter().for_each(|change| change.apply(&mut self.visible));
+        }
+    }
+
+    fn lose_power(&mut self, share: f64, rng: &mut Rng, damage: &mut Damage) {
+        let mut has_lost = false;
+        for change in self.unsynced.drain(..) {
+            let (is_write, sectors) = (matches!(change, Change::Write(..)), change.sectors());
+            let mut kept = 0;
+            for sector in &sectors {
+                if rng.f64() < share {
+                    sector.apply(&mut self.durable);
+                    kept += 1;
+                    damage.reorders_sectors |= is_write && has_lost;
+                } else {
+                    has_lost |= is_write;
+                }
+            }
+            damage.tears_a_write |= (1..sectors.len()).contains(&kept);
+        }
+        if share > 0.0 && self.visible.len() > self.durable.len() && rng.u8(..4) == 0 {
+            self.durable.resize(self.visible.len(), 0);
+        }
+        damage.loses_bytes |= has_lost;
+        self.has_phantoms = false;
+        self.visible.clone_from(&self.durable);
     }
 }
 
@@ -184,13 +240,16 @@ impl Tree {
         }
     }
 
+    /// The kernel evicts the pages that a failed sync gave up on.
+    pub fn drop_phantoms(&mut self) {
+        self.files.iter_mut().for_each(File::drop_phantoms);
+    }
+
     /// Each file and folder keeps one of these `shares` of its unsynced changes.
-    pub fn lose_power(&mut self, shares: &[f64]) {
-        for file in &mut self.files {
-            let share = shares[self.rng.usize(..shares.len())];
-            let sectors = file.unsynced.drain(..).flat_map(Change::sectors);
-            sectors.filter(|_| self.rng.f64() < share).for_each(|sector| sector.apply(&mut file.durable));
-            file.visible.clone_from(&file.durable);
+    pub fn lose_power(&mut self, shares: &[f64]) -> Damage {
+        let mut damage = Damage::default();
+        for file in self.files.iter_mut().filter(|file| file.has_phantoms || !file.unsynced.is_empty()) {
+            file.lose_power(shares[self.rng.usize(..shares.len())], &mut self.rng, &mut damage);
         }
         for folder in 0..self.folders.len() {
             let share = shares[self.rng.usize(..shares.len())];
@@ -199,5 +258,6 @@ impl Tree {
         for Folder { visible, durable, .. } in &mut self.folders {
             *visible = durable.iter().filter_map(|(name, (_, node))| Some((name.clone(), (*node)?))).collect();
         }
+        damage
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use tickstack_core::wdb::roll::{Policy, Roller, Step};
 use tickstack_core::wdb::{Rules, Wdb};
-use tickstack_core::wire::Event;
+use tickstack_core::wire::{EarlyFlush, Event};
 use tickstack_core::{Position, Schema};
 use tickstack_kdb::Date;
 use tickstack_store::archive::Writer;
 
+use crate::clocks::instant;
 use crate::disk::PretendDisk;
 use crate::stream::Stream;
 use crate::tickerplant::TickerplantProcess;
@@ -65,6 +66,15 @@ impl WdbProcess {
         Some(("flush", outcome.inspect_err(|_| self.flusher = None)))
     }
 
+    /// Has it take an rdb's request for a flush. Also says whether it made one.
+    pub fn hurry(&mut self, wanted: EarlyFlush, rules: Rules, now: i64) -> (Turn, bool) {
+        let Some((wdb, _)) = &mut self.flusher else { return (None, false) };
+        let flushes = wdb.flushes();
+        wdb.hurry(wanted);
+        let (outcome, has_flushed) = (wdb.tick(rules, now).map_err(Into::into), wdb.flushes() > flushes);
+        (Some(("flush", outcome.inspect_err(|_| self.flusher = None))), has_flushed)
+    }
+
     /// Tries one step of end of day. `pick` chooses it, since the real thread goes on to the next when one fails.
     pub fn roll(
         &mut self,
@@ -86,7 +96,7 @@ impl WdbProcess {
             keeps_from: self.keeps_from,
             grace,
         };
-        let steps = self.roller.steps(&catalogue, &policy, now);
+        let steps = self.roller.steps(&catalogue, &policy, instant(now));
         let step = &steps[pick.checked_rem(steps.len())?];
         let name = match step {
             Step::Merge(_) => "merge",

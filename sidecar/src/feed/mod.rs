@@ -23,6 +23,7 @@ pub use simulate::{Limits, simulate};
 pub use tickstack_csv::{Destination, Destinations};
 pub use update::{Update, Updates};
 
+use crate::progress::{Bar, Unit};
 use crate::signals::stop_requested;
 use crate::target::{ROUTER_PORT, Target};
 
@@ -77,6 +78,8 @@ pub fn run(args: Args) -> Result<()> {
         None => {
             let stop = Stop::on_signal()?;
             let rate = args.rate.or(args.rows.is_none().then_some(DEFAULT_RATE));
+            let in_time = rate.zip(args.seconds).map(|(rate, seconds)| (rate * seconds).ceil() as u64);
+            let _bar = Bar::show("simulating", Unit::Rows, args.rows.into_iter().chain(in_time).min());
             simulate(&mut publisher, table, Limits { rate, rows: args.rows, seconds: args.seconds }, &stop)
         }
     };

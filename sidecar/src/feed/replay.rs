@@ -14,6 +14,7 @@ use super::log::LogUpdates;
 use super::update::Updates;
 use super::{Destinations, Publisher, Stop};
 use crate::csv::{self, Csv, Needs};
+use crate::progress::{self, Bar, Unit};
 use crate::target::Link;
 
 /// A time this far beyond a file's first is a mistake in the data, and waiting for it would stall the replay.
@@ -32,10 +33,11 @@ impl<'a> Files<'a> {
     /// Checks the logs. CSV files wait for the stack's tables.
     pub fn open(paths: &[PathBuf], only: Option<&'a str>, salvage: bool) -> Result<Self> {
         let (mut inputs, mut tables) = (Vec::new(), BTreeSet::new());
+        let _bar = Bar::show("checking", Unit::Bytes, None);
         for path in without_companions(paths) {
             let within = path.join("*");
             ensure!(!path.is_dir(), "{} is a folder: name its files, as in {}", path.display(), within.display());
-            let (input, mut end) = (Input::open(path, true)?, u64::MAX);
+            let (input, mut end) = (Input::open(path, true)?.watched_by(progress::advance), u64::MAX);
             if input.is_kdb && input.can_be_read_twice() {
                 end = scan(&input, salvage, &mut tables).map_err(nothing_sent)?;
             }
@@ -55,16 +57,19 @@ impl<'a> Files<'a> {
         // Only CSV needs these, so logs can also go to a tickerplant that is not ours.
         let has_csv = self.inputs.iter().any(|(input, _)| !input.is_kdb);
         let stack = has_csv.then(|| tables_and_date(publisher)).transpose()?;
-        let mut checked = Vec::new();
+        let (mut checked, _bar) = (Vec::new(), Bar::show("checking", Unit::Bytes, None));
         for (input, end) in &self.inputs {
             checked.push(match stack.as_ref().filter(|_| !input.is_kdb) {
                 Some((tables, open)) => {
-                    let csv = Csv::check(input, tables, self.only, Needs::Nothing, options).map_err(nothing_sent)?;
+                    let csv =
+                        Csv::check(input, tables, self.only, Needs::ShortSymbols, options).map_err(nothing_sent)?;
                     Checked::Csv(csv.into(), *open)
                 }
                 None => Checked::Log(input, *end),
             });
         }
+        let bytes = self.inputs.iter().map(|(input, end)| Some(input.length()?.min(*end))).sum();
+        let _bar = Bar::show("publishing", Unit::Bytes, bytes);
         let (cursors, stop) = (checked.iter().map(|file| self.cursor(file, speed.is_some())), Stop::on_signal()?);
         match speed {
             Some(speed) => publish_by_time(cursors, publisher, speed, &stop),

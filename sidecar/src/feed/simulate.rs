@@ -43,6 +43,7 @@ pub fn simulate(publisher: &mut Publisher, only: Option<&str>, limits: Limits, s
                 publisher.send(name, &encode(&market.batch(columns, rows)), rows)?;
             }
         }
+        crate::progress::advance(end - sent);
         sent = end;
         publisher.flush()?;
         let done = sent == last_row || seconds == last_second || publisher.was_refused();

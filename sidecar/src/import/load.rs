@@ -18,6 +18,7 @@ use super::survey::{Piece, Rows, Survey};
 use super::{Args, fit};
 use crate::feed::Destination;
 use crate::output::counted;
+use crate::progress::{self, Bar, Unit};
 
 #[derive(Debug, PartialEq)]
 enum Step {
@@ -60,7 +61,9 @@ impl<'a> Loader<'a> {
         let Survey { tables, pieces, spool, report, .. } = survey;
         let source = Source { args, spool, report };
         let mut loader = Loader { args, stack, closed, source, stored: 0, already_held: 0 };
-        for ((date, name), pieces) in &pieces {
+        let (steps, bar) = (pieces.len(), Bar::show("importing", Unit::Steps("parts"), Some(pieces.len() as u64)));
+        for (done, ((date, name), pieces)) in pieces.iter().enumerate() {
+            progress::reach(done, steps, &date.map_or_else(|| name.to_string(), |date| format!("{date} {name}")));
             let table = tables.require(name)?;
             let loaded = match *date {
                 Some(date) => loader.load_date(date, table, pieces).with_context(|| format!("{date} {name}")),
@@ -68,6 +71,7 @@ impl<'a> Loader<'a> {
             };
             loaded.map_err(|error| anyhow!("{error:#}\n{}; run it again to go on from there", loader.summary()))?;
         }
+        drop(bar);
         let summary = loader.summary();
         ensure!(loader.source.report.failed == 0, "{summary}");
         Ok(writeln!(io::stdout(), "{summary}")?)
@@ -205,5 +209,5 @@ fn name_of(pieces: &[Piece]) -> String {
 
 /// A reader that has gone, such as `head`, must not stop the import half-way.
 fn say(what: &str, outcome: &str) {
-    _ = writeln!(io::stdout(), "{what}: {outcome}");
+    _ = progress::aside(|| writeln!(io::stdout(), "{what}: {outcome}"));
 }

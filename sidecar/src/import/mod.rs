@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let tables = csv::destinations(&mut stack)?;
     args.table.as_deref().map(|name| tables.require(name)).transpose()?;
-    let closed = Stack(&mut stack).closed_once_merged(&mut |line| note!("{line}"));
+    let closed = Stack(&mut stack).closed_once_merged(&mut |line: String| note!("{line}"));
     let closed = closed.context("cannot tell which dates are closed")?;
     let survey = Survey::of(&args, &tables).map_err(|error| anyhow!("{error:#}\nnothing was imported"))?;
     Loader::load(survey, &mut stack, closed, &args)

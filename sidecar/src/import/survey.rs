@@ -16,6 +16,7 @@ use super::spool::{Run, Spool};
 use super::{Args, fit, updates};
 use crate::csv::{Csv, DATE, Needs};
 use crate::feed::{Destination, Destinations, Input, LogUpdates, Updates, without_companions};
+use crate::progress::{self, Bar, Unit};
 use crate::target::parse_date;
 
 /// One source's rows for one date of one table.
@@ -45,7 +46,7 @@ impl<'a> Survey<'a> {
     pub fn of(args: &'a Args, tables: &'a Destinations) -> Result<Survey<'a>> {
         let (pieces, spool, report) = Default::default();
         let mut survey = Survey { args, tables, pieces, spool, report, source: Path::new("").into() };
-        let mut seen = BTreeSet::new();
+        let (mut seen, _bar) = (BTreeSet::new(), Bar::show("checking", Unit::Bytes, None));
         for path in without_companions(&args.paths) {
             // A pipe has no other name.
             survey.source = path.canonicalize().unwrap_or_else(|_| path.into()).into();
@@ -66,7 +67,7 @@ impl<'a> Survey<'a> {
             let enumerations = Enumerations::new(self.source.parent().unwrap_or(path)).into();
             self.add_saved(Found::at(self.source.to_path_buf(), None), true, &enumerations)
         } else {
-            let input = Input::open(path, false)?;
+            let input = Input::open(path, false)?.watched_by(progress::advance);
             if input.is_kdb { self.add_log(&input) } else { self.add_csv(&input) }
         }
     }

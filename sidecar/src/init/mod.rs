@@ -71,7 +71,12 @@ impl Draft {
                 return processes::describe(&input, &sheet, self);
             }
             None if is("csv") => {
-                bail!("{input} has no header with host, port, proctype and procname, as process.csv does")
+                bail!(
+                    "{input} has no header with host, port, proctype and procname, as process.csv does\n\
+                     hint: a file of rows does not say its columns' types. Give a schema file with a line such as \
+                     trade:([]time:`timestamp$();sym:`symbol$();price:`float$()), start that stack with \
+                     `tickstack up`, and then run `tickstack feed {input}`"
+                )
             }
             None if is("q") || !path.is_file() => schema::describe(&input, self)?,
             None => database::describe(path, self)?,

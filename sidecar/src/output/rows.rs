@@ -8,7 +8,7 @@ use tickstack_kdb::{Symbol, Table, Value};
 use tickstack_q::display::plain::text;
 use tickstack_q::display::{self, json};
 
-use super::{Format, csv};
+use super::{Format, csv, printable};
 
 pub struct Rows {
     format: Format,
@@ -25,11 +25,16 @@ impl Rows {
     }
 
     pub fn print(&mut self, batch: &Table) -> Result<()> {
+        self.write(BufWriter::new(io::stdout().lock()), batch)
+    }
+
+    pub fn write(&mut self, mut out: impl Write, batch: &Table) -> Result<()> {
         let with_header = std::mem::replace(&mut self.names, batch.names().clone()) != self.names;
-        let mut out = BufWriter::new(io::stdout().lock());
         match self.format {
             Format::Q => self.write_aligned(&mut out, batch, with_header)?,
-            Format::Csv => csv::write_table(&mut out, batch, with_header)?,
+            Format::Csv | Format::Spreadsheet => {
+                csv::write_table(&mut out, batch, with_header, self.format.on_formula())?
+            }
             Format::Json => (0..batch.rows())
                 .try_for_each(|row| json::write_row(&mut out, batch, row).and_then(|()| writeln!(out)))?,
         }
@@ -57,11 +62,10 @@ impl Rows {
     }
 }
 
-/// Control characters are escaped, so that a row stays on one line and cannot drive the terminal.
 fn cell(value: Value) -> String {
     let shown = match &value {
         Value::Atom(atom) => display::atom(atom),
         _ => value.as_text().map_or_else(|| display::line(&value), text),
     };
-    shown.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    printable(&shown)
 }

@@ -56,10 +56,10 @@ impl Opened {
     }
 
     /// The machine is the user's own, so only it sets limits.
-    pub fn run(&mut self, text: &[u8]) -> Result<Value, Error> {
+    pub fn run(&mut self, text: &[u8], cancel: &Cancel) -> Result<Value, Error> {
         const PLENTY: usize = 1 << 40;
         let limits = Limits { time: Duration::MAX, memory_bytes: PLENTY, result_bytes: PLENTY, ..Limits::default() };
-        self.session.run(&Value::string(text), &*self.host, &limits, &Cancel::default())
+        self.session.run(&Value::string(text), &*self.host, &limits, cancel)
     }
 }
 

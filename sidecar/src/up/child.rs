@@ -11,7 +11,7 @@ use tickstack_spec::{Process, Role};
 
 use super::Settings;
 use super::folder::{CONFIG, Folder, SECRETS};
-use crate::role::LOG_FILTER;
+use crate::log::LOG_FILTER;
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);

@@ -7,11 +7,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::{Serialize, de::DeserializeOwned};
-use tickstack_spec::SecretData;
+use tickstack_spec::{FormatVersion, SecretData};
 
 pub const CONFIG: &str = "config.json";
 pub const SECRETS: &str = "secrets.json";
 pub const PROCESSES: &str = "processes.json";
+/// In the format of Prometheus's `file_sd_configs`.
+pub const TARGETS: &str = "targets.json";
+/// Deleted when one of those cannot be written, so that a stack on a full disk can start and answer queries.
+const RESERVE: &str = ".reserve";
+const RESERVE_BYTES: u64 = 1 << 20;
 
 /// Locked against a second `up` for as long as it lives.
 pub struct Folder {
@@ -24,7 +29,7 @@ impl Folder {
         let unusable = || format!("cannot use {} as the data folder", path.display());
         fs::create_dir_all(path).with_context(unusable)?;
         let lock = File::options().append(true).create(true).open(path.join("up.lock")).with_context(unusable)?;
-        match lock.try_lock() {
+        match lock.try_lock().map(|()| set_room_aside(&path.join(RESERVE))) {
             Ok(()) => Ok(Self { path: path.canonicalize().with_context(unusable)?, _lock: lock }),
             Err(TryLockError::WouldBlock) => {
                 bail!("another `tickstack up` is using {}: stop it, or choose another --data", path.display())
@@ -65,6 +70,7 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
         };
+        FormatVersion::check(&bytes).with_context(|| format!("cannot read {}", path.display()))?;
         // The parser's own message may quote a password.
         serde_json::from_slice(&bytes).map(Some).or_else(|error| {
             let line = error.line();
@@ -83,6 +89,22 @@ impl Folder {
             fs::rename(&draft, &path)?;
             File::open(&self.path)?.sync_all()
         };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        let written = match write() {
+            Err(error) if is_for_lack_of_room(&error) && fs::remove_file(self.path.join(RESERVE)).is_ok() => write(),
+            written => written,
+        };
+        written.inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// As much as there is.
+fn set_room_aside(path: &Path) {
+    if let Ok(mut file) = File::options().append(true).create(true).open(path) {
+        let held = file.metadata().map_or(0, |it| it.len());
+        _ = file.write_all(&vec![0; RESERVE_BYTES.saturating_sub(held) as usize]);
+    }
+}
+
+pub fn is_for_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }

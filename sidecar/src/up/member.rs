@@ -10,6 +10,8 @@ use tickstack_spec::Process;
 use super::child::Child;
 use super::program::Launch;
 
+/// Of `processes.json`. Each entry has it, because the file is a list.
+const LISTING_VERSION: u32 = 1;
 const KNOCK_TIME: Duration = Duration::from_millis(100);
 
 pub struct Member {
@@ -81,10 +83,20 @@ impl Member {
         }
     }
 
+    /// Its entry in `targets.json`.
+    pub fn target(&self, stack: &str) -> Value {
+        let Process { name, role, shard, host, http_port, .. } = &self.process;
+        let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
+        let shard = shard.map(|shard| shard.to_string()).unwrap_or_default();
+        let labels = json!({"stack": stack, "role": role, "shard": shard, "instance": name});
+        json!({"targets": [format!("{host}:{http_port}")], "labels": labels})
+    }
+
     /// Its entries in `processes.json`.
     pub fn listing(&self) -> impl Iterator<Item = Value> {
         let Process { name, role, shard, port, http_port, today_port, history_port, local_port, .. } = &self.process;
         let own = json!({
+            "version": LISTING_VERSION,
             "name": name,
             "role": role,
             "shard": shard,
@@ -97,6 +109,7 @@ impl Member {
         });
         let program = self.launch.as_ref().map(|_| {
             json!({
+                "version": LISTING_VERSION,
                 "name": self.program_name(),
                 "role": "program",
                 "shard": null,

@@ -94,7 +94,9 @@ async fn serve(stack: &mut Stack, file: &mut ManifestFile) -> Result<()> {
         let stragglers = match stack.advance().await {
             Ok(stragglers) => stragglers,
             // A full disk or a lack of ports is no reason to stop the processes that serve.
-            Err(error) if announced => vec![Straggler { name: "up".into(), reason: format!("is stuck: {error:#}") }],
+            Err(error) if announced || error.downcast_ref().is_some_and(folder::is_for_lack_of_room) => {
+                vec![Straggler { name: "up".into(), reason: format!("is stuck: {error:#}") }]
+            }
             Err(error) => return Err(error),
         };
         delay.observe(&stragglers);

@@ -17,7 +17,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::child::role_command;
-use super::folder::{CONFIG, Folder, PROCESSES, SECRETS};
+use super::folder::{CONFIG, Folder, PROCESSES, SECRETS, TARGETS};
 use super::member::Member;
 use super::ports::Ports;
 use super::program::{self, Launch};
@@ -261,6 +261,8 @@ impl Stack {
         let listing = self.members.iter().flat_map(Member::listing).collect();
         if self.listing != listing {
             self.folder.replace(PROCESSES, &listing)?;
+            let targets = Vec::from_iter(self.members.iter().map(|member| member.target(&self.manifest.name)));
+            self.folder.replace(TARGETS, &targets)?;
             self.listing = listing;
         }
         Ok(())

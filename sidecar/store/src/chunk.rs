@@ -21,8 +21,8 @@ impl Position {
 
     /// The place after `record`, which starts here and takes `len` bytes.
     pub fn after(self, record: &Record, len: usize) -> Position {
-        let messages = self.messages + u64::from(matches!(record, Record::Message(..)));
-        Position { date: self.date, messages, side: self.side + len as u64 }
+        let messages = self.messages.saturating_add(record.extent().is_some().into());
+        Position { date: self.date, messages, side: self.side.saturating_add(len as u64) }
     }
 }
 
@@ -43,7 +43,7 @@ impl<'a> Chunk<'a> {
             (before > 0).then(|| {
                 let record = Record::read_trusted(&mut side).inspect_err(|_| side = Reader::new(&[]))?;
                 at = at.after(&record, before - side.rest().len());
-                let len = if let Record::Message(extent, _) = record { extent.len as usize } else { 0 };
+                let len = record.extent().map_or(0, |extent| extent.len as usize);
                 Ok((record, log.take(len)?, at))
             })
         })

@@ -1,5 +1,6 @@
 //! One date's pair of files.
 
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use tickstack_kdb::Date;
@@ -22,11 +23,15 @@ pub(crate) fn side_name(date: Date) -> String {
     log_name(date) + side::SUFFIX
 }
 
+/// The date whose file of one kind has this name.
+pub(crate) fn date_of(name: &str, name_of: fn(Date) -> String) -> Option<Date> {
+    name.get(4..14)?.parse().ok().filter(|&date| name_of(date) == name)
+}
+
 /// The dates, in order, whose file of one kind is on the disk.
 pub(crate) fn dates(disk: &dyn Disk, name_of: fn(Date) -> String) -> Result<Vec<Date>, StoreError> {
-    let date_of = |name: &String| name.get(4..14)?.parse().ok().filter(|&date| name_of(date) == *name);
-    let mut dates: Vec<Date> =
-        disk.list().map_err(failed("list", "the log folder"))?.iter().filter_map(date_of).collect();
+    let names = disk.list().map_err(failed("list", "the log folder"))?;
+    let mut dates: Vec<Date> = names.iter().filter_map(|name| date_of(name, name_of)).collect();
     dates.sort();
     Ok(dates)
 }
@@ -99,14 +104,67 @@ pub(crate) struct Buffers {
 impl Day {
     /// Also returns the sync mark.
     pub fn open(disk: &dyn Disk, date: Date) -> Result<(Day, u64), StoreError> {
-        let day = Day { date, log: Named::open(disk, &log_name(date))?, side: Named::open(disk, &side_name(date))? };
+        let side = Named::open(disk, &side_name(date))?;
+        let log = Named::open(disk, &log_name(date)).map_err(|error| match error {
+            StoreError::Io { file, cause, .. } if cause.kind() == ErrorKind::NotFound => StoreError::NoLog { file },
+            error => error,
+        })?;
+        let day = Day { date, log, side };
         day.sync_mark().map(|mark| (day, mark))
     }
 
-    pub fn sync_mark(&self) -> Result<u64, StoreError> {
+    /// Fails if either file has been deleted since it was opened.
+    pub fn require_names(&self) -> Result<(), StoreError> {
+        for Named { name, file } in [&self.log, &self.side] {
+            if file.has_lost_its_name().map_err(failed("measure", name))? {
+                return Err(failed("sync", name)(io::Error::other("it has been deleted")));
+            }
+        }
+        Ok(())
+    }
+
+    fn header(&self) -> Result<[u8; side::HEADER_BYTES], StoreError> {
         let mut header = [0; side::HEADER_BYTES];
-        self.side.file.read_at(0, &mut header).map_err(failed("read the header of", &self.side.name))?;
-        side::parse_header(&header).map_err(|cause| StoreError::Header { file: side_name(self.date), cause })
+        match self.side.file.read_at(0, &mut header) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(self.side.damaged(0, "the file ends early")),
+            read => read.map(|()| header).map_err(failed("read the header of", &self.side.name)),
+        }
+    }
+
+    pub fn sync_mark(&self) -> Result<u64, StoreError> {
+        side::parse_header(&self.header()?).map_err(|cause| StoreError::Header { file: side_name(self.date), cause })
+    }
+
+    pub fn is_repaired(&self) -> Result<bool, StoreError> {
+        Ok(side::is_repaired(&self.header()?))
+    }
+
+    /// Where a place that may have been taken before a repair now lies, within `side_end`. Its count of messages is
+    /// right unless the repair could not count some, and then an anchor gives it by its byte. Neither errs early.
+    pub fn locate(&self, old: Position, side_end: u64) -> Result<Position, StoreError> {
+        let (mut at, mut buffer) = (Position::start_of(self.date), Vec::new());
+        let (mut found, mut anchor) = ((old.messages == 0).then_some(at), None);
+        while at != old && at.messages <= old.messages && at.side < side_end {
+            let (start, available) = (at, side_end - at.side);
+            let first = Record::len_at(self.side.read(at.side, available.min(8), &mut buffer)?).unwrap_or(0) as u64;
+            let bytes = self.side.read(at.side, available.min(first.max(LOG_READ_BYTES)), &mut buffer)?;
+            let mut records = Reader::new(bytes);
+            while at != old
+                && let (before, Ok(record)) = (records.rest().len(), Record::read(&mut records))
+            {
+                at = at.after(&record, before - records.rest().len());
+                if let Record::Anchor(was) = record {
+                    anchor = Some((was, at.side));
+                }
+                if at.messages >= old.messages || anchor.is_some_and(|(was, is)| was + (at.side - is) >= old.side) {
+                    found.get_or_insert(at);
+                }
+            }
+            if at == start {
+                return Err(self.side.damaged(at.side, "a record cannot be read"));
+            }
+        }
+        Ok(found.filter(|_| at != old).unwrap_or(at))
     }
 
     /// Sound records from `start`, up to byte `side_end` at most, and the place after them. Damage is an error only
@@ -139,7 +197,7 @@ impl Day {
                 Err(cause) if end == start => return Err(self.side.damaged(start.side, cause)),
                 Err(_) => break,
             };
-            if let Record::Message(extent, _) = record {
+            if let Some(extent) = record.extent() {
                 messages.push((extent, end));
                 log_len += u64::from(extent.len);
             }
@@ -147,8 +205,14 @@ impl Day {
         }
 
         let log_start = messages.first().map_or(0, |(extent, _)| extent.position);
-        let present = if log_len == 0 { 0 } else { log_len.min(self.log.size()?.saturating_sub(log_start)) };
-        let log = self.log.read(log_start, present, &mut buffers.log)?;
+        // A short read is tried at once, which spares each subscriber a system call for each message.
+        let is_read = log_len <= LOG_READ_BYTES && self.log.read(log_start, log_len, &mut buffers.log).is_ok();
+        let log = match is_read {
+            true => &buffers.log[..log_len as usize],
+            false => {
+                self.log.read(log_start, log_len.min(self.log.size()?.saturating_sub(log_start)), &mut buffers.log)?
+            }
+        };
         let mut sound = 0;
         for (extent, before) in messages {
             let cause = match log.get(sound..sound + extent.len as usize) {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,6 +18,16 @@ pub trait Disk: Send + Sync {
     /// A missing name is no error.
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// At most this much can be written. A quota, or a volume that is thinly provisioned, may allow less.
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
+    /// The size of its [`crate::Reserve`].
+    fn reserve_bytes(&self) -> u64 {
+        0
+    }
 }
 
 /// Of the changes since the last [`File::sync`], a power loss may keep any part, in any order.
@@ -28,9 +38,16 @@ pub trait File: Send + Sync {
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Such a file still takes writes and syncs, and is gone once it is closed.
+    fn has_lost_its_name(&self) -> io::Result<bool> {
+        Ok(false)
+    }
 }
 
 const LOCK: &str = ".lock";
+/// Enough to open a date whose checkpoint has 200,000 `.ts.upd` marks.
+const RESERVE_BYTES: u64 = 4 << 20;
 
 /// A real folder, with one writer.
 pub struct Directory {
@@ -98,6 +115,16 @@ impl Disk for Directory {
     fn sync(&self) -> io::Result<()> {
         sync_folder(&self.path)
     }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::statvfs(&self.path)?;
+        // Some network and user-space file systems count nothing.
+        Ok(if space.f_blocks == 0 { u64::MAX } else { space.f_bavail.saturating_mul(space.f_frsize) })
+    }
+
+    fn reserve_bytes(&self) -> u64 {
+        RESERVE_BYTES
+    }
 }
 
 impl File for fs::File {
@@ -119,5 +146,9 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn has_lost_its_name(&self) -> io::Result<bool> {
+        Ok(self.metadata()?.nlink() == 0)
     }
 }

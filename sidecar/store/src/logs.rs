@@ -18,9 +18,10 @@ pub(crate) struct Logs {
 }
 
 impl Logs {
-    /// Finishes a deletion that a crash cut short.
+    /// Finishes a deletion or a repair that a crash cut short.
     pub fn open(disk: Arc<dyn Disk>) -> Result<Arc<Logs>, StoreError> {
         remove_marked(&*disk)?;
+        crate::repair::finish_repairs(&*disk)?;
         Ok(Arc::new(Logs { disk, deleted_through: AtomicI32::new(i32::MIN) }))
     }
 
@@ -75,7 +76,7 @@ impl Deletion {
 }
 
 /// A side file under this name says that its log is being deleted, and has not lost its side file by accident.
-fn marker_name(date: Date) -> String {
+pub(crate) fn marker_name(date: Date) -> String {
     log_name(date) + ".deleted"
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::{fs, io};
 
 use tickstack_kdb::Date;
@@ -23,7 +23,13 @@ fn open(folder: &Path) -> Result<(Journal, Vec<Vec<u8>>), StoreError> {
 fn add(journal: &mut Journal, message: &[u8]) {
     let arrivals = Arrivals { first: 1, last: 1, gaps: &[] };
     journal.add_message(
-        Label { origin: Origin { sender: 1, sequence: 1 }, produced: None, is_reference: false, arrivals },
+        Label {
+            origin: Origin { sender: 1, sequence: 1 },
+            produced: None,
+            is_reference: false,
+            announced: None,
+            arrivals,
+        },
         message,
     );
     journal.write_unsynced().unwrap();
@@ -83,6 +89,44 @@ fn a_log_without_its_side_file_is_left_alone() {
     fs::remove_file(side).unwrap();
     assert!(matches!(open(folder.path()), Err(StoreError::NoSideFile { .. })));
     assert_eq!(fs::read(log).unwrap()[8..], *b"onetwothree");
+}
+
+#[test]
+fn a_folder_that_has_lost_both_files_of_its_open_date_is_refused() {
+    for has_rolled in [false, true] {
+        let (folder, mut files) = written();
+        if has_rolled {
+            open(folder.path()).unwrap().0.roll(Date(DAY.0 + 1), b"state").unwrap();
+            files = ["tick2024.01.03", "tick2024.01.03.side"].map(|name| folder.path().join(name));
+        }
+        files.iter().for_each(|file| fs::remove_file(file).unwrap());
+        assert!(matches!(open(folder.path()), Err(StoreError::NoOpenDate { file }) if files[0].ends_with(&file)));
+        assert!(files.iter().all(|file| !file.exists()));
+    }
+}
+
+#[test]
+fn a_folder_with_no_marker_of_its_open_date_is_given_one() {
+    let (folder, _) = written();
+    let marker = folder.path().join(".tick2024.01.02.open");
+    fs::remove_file(&marker).unwrap();
+    assert_eq!(open(folder.path()).unwrap().1.len(), 3);
+    assert!(marker.exists());
+}
+
+#[test]
+fn a_deleted_file_is_neither_synced_nor_closed_nor_given_up_for_an_earlier_date() {
+    for suffixes in [&[""][..], &[".side"], &["", ".side"]] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = three_dates(Arc::new(Directory::lock(folder.path()).unwrap().unwrap()));
+        journal.sync().unwrap();
+        let synced = journal.bookmark();
+        suffixes.iter().for_each(|it| fs::remove_file(folder.path().join(format!("tick2024.01.08{it}"))).unwrap());
+        assert!(journal.roll(Date(DAY.0 + 7), b"state").unwrap_err().to_string().contains("it has been deleted"));
+        add(&mut journal, b"fourth");
+        assert!(journal.sync().unwrap_err().to_string().contains("it has been deleted"));
+        assert!(journal.reread(synced, |_, _, _| Ok(())).is_err_and(|error| error.is_a_missing_log()));
+    }
 }
 
 #[test]
@@ -201,9 +245,84 @@ fn a_crash_at_any_step_of_a_deletion_leaves_the_later_dates_whole_and_nothing_el
         let (journal, _) = open(folder.path()).unwrap();
         let left = &["first", "second", "third"][steps.min(2) as usize..];
         assert_eq!(read_to_end(journal.reader(journal.beginning().unwrap()), &journal).unwrap(), left.join(" "));
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2 * left.len() + 1, "a pair each, and the lock");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2 * left.len() + 2, "pairs, the lock and the marker");
         if finished {
             break;
         }
     }
+}
+
+/// Its files' next sync fails once the flag is set, and only that one, as on Linux.
+struct Forgetful<T>(T, Arc<AtomicBool>);
+
+impl Disk for Forgetful<Directory> {
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.0.list()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Forgetful(self.0.open(name)?, self.1.clone())))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.0.create(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.0.remove(name)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+}
+
+impl File for Forgetful<Arc<dyn File>> {
+    fn size(&self) -> io::Result<u64> {
+        self.0.size()
+    }
+
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.0.read_at(position, buffer)
+    }
+
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_at(position, bytes)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.truncate(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.1.swap(false, Ordering::Relaxed) { Err(io::ErrorKind::StorageFull.into()) } else { self.0.sync() }
+    }
+}
+
+#[test]
+fn after_a_failed_sync_no_other_counts_until_the_files_have_been_read_again() {
+    let (folder, fails) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
+    let disk = Arc::new(Forgetful(Directory::lock(folder.path()).unwrap().unwrap(), fails.clone()));
+    let (mut journal, _) = Journal::open(disk, DAY, |_, _, _| Ok(())).unwrap();
+    add(&mut journal, b"one");
+    journal.sync().unwrap();
+    let synced = journal.bookmark();
+    add(&mut journal, b"two");
+    let [first, beside] = [(); 2].map(|()| journal.begin_sync().unwrap());
+    fails.store(true, Ordering::Relaxed);
+    assert!(first.run().unwrap_err().is_for_lack_of_room());
+    assert!(beside.run().is_err() && journal.sync().is_err() && journal.roll(Date(DAY.0 + 1), b"state").is_err());
+    assert_eq!(journal.synced(), synced.position);
+
+    // The kernel has dropped the page that it could not write.
+    fs::write(folder.path().join("tick2024.01.02"), b"\xff\x01\0\0\0\0\0\0one\0\0\0").unwrap();
+    let mut journal = journal.reread(synced, |_, _, _| panic!("no later record is sound")).unwrap();
+    assert_eq!(journal.mend().unwrap().cut_bytes, 3);
+    add(&mut journal, b"again");
+    journal.sync().unwrap();
+    assert_eq!(read_to_end(journal.reader(Position::start_of(DAY)), &journal).unwrap(), "oneagain");
 }

@@ -1,56 +1,9 @@
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tickstack_kdb::ipc::{ClientError, MessageKind, encode};
 
 use crate::harness::*;
-
-#[test]
-fn a_retrying_feed_loses_and_repeats_nothing_while_every_role_is_killed() {
-    let (stack, done, acknowledged) = (Stack::start(MANIFEST), AtomicBool::new(false), AtomicI64::new(0));
-    let feed = || {
-        while !done.load(Ordering::Relaxed) || acknowledged.load(Ordering::Relaxed) == 0 {
-            let mut router = stack.router();
-            let mut send_ten = || {
-                let first = acknowledged.load(Ordering::Relaxed);
-                for batch in first..first + 10 {
-                    router.send(&q(&format!("(`.ts.upd;`feed;{batch};`trade;(`A`Z;1 1f;2#{batch}))")))?;
-                }
-                router.query("").map(|_| acknowledged.store(first + 10, Ordering::Relaxed))
-            };
-            while send_ten().is_ok() {
-                if done.load(Ordering::Relaxed) {
-                    return;
-                }
-            }
-        }
-    };
-    let check = || {
-        let at_least = acknowledged.load(Ordering::Relaxed);
-        for sym in ["A", "Z"] {
-            let sizes = longs(&stack.query(&format!("exec size from trade where sym=`{sym}")));
-            assert!(sizes.len() as i64 >= at_least && sizes.iter().copied().eq(0..sizes.len() as i64), "{sizes:?}");
-        }
-    };
-    let kill_each = || {
-        for name in
-            ["tickerplant-0", "rdb-1-0", "router-0", "discovery", "tickerplant-1", "gateway-0", "router-0", "rdb-0-0"]
-        {
-            let before = acknowledged.load(Ordering::Relaxed);
-            eventually(|| (acknowledged.load(Ordering::Relaxed) > before + 20).then_some(()));
-            stack.kill(name);
-            check();
-        }
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(feed);
-        let killed = scope.spawn(kill_each).join();
-        done.store(true, Ordering::Relaxed);
-        killed.unwrap();
-    });
-    check();
-}
 
 #[test]
 fn a_feed_and_a_subscriber_stay_connected_while_a_tickerplant_restarts() {

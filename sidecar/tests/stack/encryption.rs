@@ -76,6 +76,8 @@ fn clients_need_tls_and_a_renewal_closes_no_connection() {
         ["router-0", "gateway-0"].map(|name| format!("tcps://localhost:{}", stack.field(name, "port")));
     assert!(second.run(&stack, "feed", &router, &["--simulate", "--table", "trade", "--rows", "50000"]).0);
     assert_eq!(second.run(&stack, "query", &gateway, &["count select from trade"]), (true, "350000\n".into()));
+    let inside = second.run(&stack, "query", &gateway, &["--process", "rdb-1-0", ".proc.procname"]);
+    assert_eq!(inside, (true, "`rdb-1-0\n".into()));
     let failure = |authority: &Authority, to: &str| authority.run(&stack, "query", to, &["1"]).1;
     assert!(failure(&first, &gateway).contains("UnknownIssuer"));
     assert!(failure(&second, &gateway.replace("localhost", "127.0.0.1")).contains("TICKSTACK_TLS_NAME"));
@@ -95,6 +97,7 @@ fn tls_between_roles_is_turned_on_renewed_and_turned_off_under_traffic() {
         stack.apply(&internal(&[]));
         assert!(stack.log().contains("TLS between roles is now required"));
         eventually(|| (stack.query("all `ready=.ts.processes`health") == q("1b")).then_some(()));
+        assert_eq!(stack.query("distinct .ts.logLevels`level"), q("enlist`info"));
         assert!(matches!(
             stack.log_in("tickerplant-0", "tickstack-internal", &"0".repeat(32)),
             Err(ClientError::Refused)

@@ -51,9 +51,14 @@ impl Stack {
     }
 
     pub fn start_at(manifest: &str, clock: &str) -> Stack {
-        let mut stack = Stack { folder: tempfile::tempdir().unwrap(), up: None };
-        stack.edit(manifest);
+        let mut stack = Stack::unstarted(manifest);
         stack.restart_at(clock);
+        stack
+    }
+
+    pub fn unstarted(manifest: &str) -> Stack {
+        let stack = Stack { folder: tempfile::tempdir().unwrap(), up: None };
+        stack.edit(manifest);
         stack
     }
 
@@ -117,6 +122,12 @@ impl Stack {
         kill_process(Pid::from_raw(self.field(name, "pid") as i32).unwrap(), signal).unwrap();
     }
 
+    /// Until the result is dropped, so that a test that fails leaves nothing frozen.
+    pub fn freeze(&self, name: &str) -> Frozen {
+        self.signal(name, Signal::STOP);
+        Frozen(Pid::from_raw(self.field(name, "pid") as i32).unwrap())
+    }
+
     /// Returns once its successor has been started.
     pub fn kill(&self, name: &str) {
         let old = self.field(name, "pid");
@@ -155,7 +166,19 @@ impl Drop for Stack {
         self.stop();
         if std::thread::panicking() {
             eprintln!("{}", self.log());
+            if std::env::var_os("TICKSTACK_KEEP").is_some() {
+                self.folder.disable_cleanup(true);
+                eprintln!("the stack's files are kept in {}", self.folder.path().display());
+            }
         }
+    }
+}
+
+pub struct Frozen(Pid);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        _ = kill_process(self.0, Signal::CONT);
     }
 }
 

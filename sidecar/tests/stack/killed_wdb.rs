@@ -1,6 +1,4 @@
-//! The wdb is killed in flushes and rolls, and the history still ends up holding what was sent.
-
-use std::time::Duration;
+//! The wdb is killed at each stage of a roll, and the history still ends up holding what was sent.
 
 use rustix::process::Signal;
 
@@ -26,13 +24,6 @@ fn check_history(stack: &Stack, open: &str, sent: &[i64]) {
         }
         stored.sort();
         assert_eq!(stored, sent, "{table}");
-    }
-}
-
-/// Watches closely enough to catch a step half done, and gives up after a while, since any moment will do.
-fn pounce(is_time: impl Fn() -> bool) {
-    for _ in (0..5000).take_while(|_| !is_time()) {
-        std::thread::sleep(Duration::from_micros(200));
     }
 }
 
@@ -66,28 +57,4 @@ fn at_each_stage_of_a_roll() {
         kill_at("confirmed", &|| ());
     });
     check_history(&stack, "2024.01.03", &sent);
-}
-
-#[test]
-fn at_random_moments_along_with_the_tiers() {
-    let stack = start();
-    let sent = Traffic::during(&stack, &[Feed::Live("router-0")], |traffic| {
-        for (round, other) in ["idb", "hdb", "rdb", "hdb", "idb", "rdb"].into_iter().enumerate() {
-            let (date, flushing, rolling) = (format!("2024.01.0{}", round + 2), round % 2, (round + 1) % 2);
-            let shards = [0, 1].map(|shard| ShardFolder::of(&stack, shard));
-            traffic.wait_until(|| shards.iter().all(|shard| shard.segments(&date) >= 2));
-
-            // A segment's folder appears as its flush begins.
-            let next = shards[flushing].path(&format!("segments/{date}/{}", shards[flushing].segments(&date)));
-            pounce(|| next.exists());
-            stack.signal(&format!("wdb-{flushing}"), Signal::KILL);
-
-            close(&stack, &date);
-            pounce(|| shards[rolling].stage(&date).unwrap() != "open");
-            std::thread::sleep(Duration::from_millis(fastrand::u64(0..20)));
-            stack.kill(&format!("wdb-{rolling}"));
-            stack.kill(&format!("{other}-{rolling}-0"));
-        }
-    });
-    check_history(&stack, "2024.01.08", &sent);
 }

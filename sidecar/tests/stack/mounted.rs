@@ -278,3 +278,16 @@ fn a_table_that_only_old_dates_have_is_served_and_a_lost_mount_stops_no_backup()
     run(&["backup", "--to", &gateway(&stack), &place]);
     assert!(run(&["backup", "--list", "-o", "json", &place]).contains("\"rows\":1,"));
 }
+
+#[test]
+fn a_partial_answer_never_gives_a_mounted_date_that_a_missing_shard_has_replaced() {
+    let databases = Databases::new();
+    databases.trades("old", "2023.12.01", "1 2");
+    let stack = Stack::start(&databases.manifest(&["old"]));
+    publish(&mut stack.router(), "trade", "(`A;1f;5)");
+    let partial = "a:.ts.partial\"exec size from trade\";(a`result;exec shard from a`missing)";
+    wait_for(&stack, partial, "(1 2 5;0#0)");
+    stack.query(".ts.save[2023.12.01;`trade;([]time:enlist 2023.12.01D10;sym:`Z;price:1f;size:3)]");
+    let _frozen = stack.freeze("hdb-1-0");
+    wait_for(&stack, partial, "(enlist 5;0 1)");
+}

@@ -13,7 +13,7 @@ pub fn get(stack: &Stack, name: &str, path: &str) -> Option<String> {
     socket.read_to_string(&mut response).ok().map(|_| response)
 }
 
-fn metric(stack: &Stack, name: &str, metric: &str) -> u64 {
+pub fn metric(stack: &Stack, name: &str, metric: &str) -> u64 {
     let page = get(stack, name, "/metrics").unwrap();
     page.lines().find_map(|line| line.strip_prefix(metric)?.trim().parse().ok()).unwrap_or_else(|| panic!("{page}"))
 }

@@ -82,6 +82,20 @@ fn a_symbol_that_moves_reaches_a_subscriber_in_order_though_its_old_shard_is_slo
     wait_until_retired(&stack, 1);
 }
 
+/// Routers change their maps at different moments, so on its new connection any of its symbols may have moved.
+#[test]
+fn a_producer_that_reconnects_does_not_overtake_its_earlier_rows_on_a_slow_shard() {
+    let stack = Stack::start(MANIFEST);
+    let (mut feed, mut subscriber) = (stack.router(), stack.router());
+    subscriber.query(".u.sub[`trade;`]").unwrap();
+    const ROWS: usize = 100_000;
+    for sequence in 0..12 {
+        feed.call(&q(&format!("(`.ts.upd;`feed;{sequence};`trade;({ROWS}#`Z;{ROWS}#1f;{ROWS}#1))"))).unwrap();
+    }
+    stack.router().call(&q("(`.ts.upd;`feed;12;`trade;(`A;1f;2))")).unwrap();
+    assert_eq!(receive_sizes(&mut subscriber, 12 * ROWS + 1).iter().position(|&size| size == 2), Some(12 * ROWS));
+}
+
 #[test]
 fn a_retry_is_recognised_after_its_shard_has_retired_and_the_stack_restarted() {
     let mut stack = Stack::start(MANIFEST);

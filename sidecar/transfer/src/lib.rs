@@ -14,5 +14,19 @@ pub use remote::{CallError, Remote, VERBATIM};
 pub use replace::{Held, Load, held, replace};
 pub use stack::Stack;
 
-/// Takes a line about how far the work has got.
-pub type Progress<'a> = &'a mut dyn FnMut(String);
+/// Is told how far the work has got.
+pub trait Watcher {
+    fn say(&mut self, line: String);
+
+    /// A step is one date of one table, or a reference table.
+    fn begin_step(&mut self, _done: usize, _total: usize, _what: &str) {}
+}
+
+/// Takes the lines alone.
+impl<F: FnMut(String)> Watcher for F {
+    fn say(&mut self, line: String) {
+        self(line);
+    }
+}
+
+pub type Progress<'a> = &'a mut dyn Watcher;

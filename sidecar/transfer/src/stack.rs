@@ -49,7 +49,7 @@ impl Stack<'_> {
             if closed.0 + 1 >= open.0 {
                 return Ok(closed);
             } else if began.elapsed() > MERGE_WAIT {
-                progress(format!("warning: end of day is not yet done for the dates after {closed}"));
+                progress.say(format!("warning: end of day is not yet done for the dates after {closed}"));
                 return Ok(closed);
             }
             std::thread::sleep(ASK_EVERY);

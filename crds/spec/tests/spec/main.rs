@@ -6,6 +6,7 @@ mod manifest;
 mod placement;
 mod plan;
 mod reshard;
+mod spelling;
 mod units;
 
 use tickstack_spec::{Manifest, Spec};

@@ -64,7 +64,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 fn text_that_looks_like_a_number_keeps_its_spelling() {
     let symbols = ["0700", "1.10", "TRUE", "ON", "0x1F", "1e3", ".INF", "7203"];
     let pins = symbols.map(|symbol| format!("{{symbol: {symbol}, shard: 0}}")).join(", ");
-    let spec = spec(&format!("sharding: {{pins: [{pins}]}}\nattributes: {{version: 1.10, mixed: [1, a, true]}}"));
+    let spec = spec(&format!("sharding: {{pins: [{pins}]}}\nattributes: {{version: '1.10', mixed: [1, a, true]}}"));
     assert_eq!(spec.sharding.pins.iter().map(|pin| &*pin.symbol).collect::<Vec<_>>(), symbols);
     assert_eq!(spec.attributes["version"].0, ["1.10"]);
     assert_eq!(spec.attributes["mixed"].0, ["1", "a", "true"]);
@@ -119,13 +119,18 @@ fn a_bad_field_gets_its_path_and_the_reason() {
         ("backup: {to: 's3://b/p'}", "spec.backup.secretName: is required for S3"),
         ("backup: {to: 'gs://b/p'}", "spec.backup.to: must be a folder, or s3://bucket/prefix"),
         ("backup: {to: here, region: x}", "spec.backup.region: is only for S3"),
-        ("roles: {rdb: {memoryCap: 1Gi}}", "spec.roles.rdb.memoryCap: not supported yet"),
+        ("roles: {hdb: {memoryCap: 1Gi}}", "spec.roles.hdb.memoryCap: only the rdb has one"),
+        ("roles: {rdb: {memoryCap: 512m}}", "spec.roles.rdb.memoryCap: \"512m\" is not a size of at least 1Ki"),
+        (
+            "roles: {rdb: {memoryCap: 1Gi, resources: {limits: {memory: 1G}}}}",
+            "spec.roles.rdb.memoryCap: 1Gi is not below resources.limits.memory",
+        ),
         (&table("t, keys: [syn]", TIME_AND_SYM), "spec.tables[0].keys[0]: there is no column \"syn\""),
         (&table("t, keys: [sym, time]", TIME_AND_SYM), "spec.tables[0].keys: a keyed table needs a column that is not"),
         (&table("t, keys: [sym], persist: false", TIME_AND_SYM), "spec.tables[0].persist: a reference table is always"),
         ("shards: 0", "spec.shards: must be from 1 to 64, found 0"),
         ("shards: 1.5", "spec.shards: expected a whole number, found 1.5"),
-        ("shards: '2'", "spec.shards: expected a whole number without quotes"),
+        ("shards: '65'", "spec.shards: must be from 1 to 64, found 65"),
         ("shards: 18446744073709551615", "spec.shards: expected a whole number"),
         ("durability: fsync", r#"spec.durability: "fsync" is not one of disk, process"#),
         ("sharding: alphabet", r#"spec.sharding: expected a map of fields, found "alphabet""#),
@@ -220,8 +225,9 @@ fn problems_are_reported_together() {
 
 #[test]
 fn a_bad_file_gets_the_reason() {
-    let cases: [(Vec<u8>, &str); 11] = [
-        ("".into(), "kind: no document in the file has `kind: TickStack`"),
+    let cases: [(Vec<u8>, &str); 12] = [
+        ("".into(), "kind: no document in the file has `kind: TickStack`; found nothing"),
+        ("kind: Tickstack".into(), "kind: no document in the file has `kind: TickStack`; found \"Tickstack\""),
         (vec![0xff, 0x01, 0x80], "the file is not UTF-8 or UTF-16 text"),
         (vec![b' '; 4 << 20], "a manifest has at most 3 MiB"),
         ("a: [1,\nb: }".into(), "not valid YAML: "),
@@ -267,4 +273,10 @@ fn a_character_that_cannot_be_seen_is_named() {
     ] {
         assert!(Manifest::read(text).err().unwrap().to_string().ends_with(cause));
     }
+}
+
+#[test]
+fn a_wrong_divert_after_names_the_word_that_turns_it_off() {
+    let said = refusal(file("sharding: {divertAfter: off}"));
+    assert!(said.contains("to turn diverting off, give never"), "{said}");
 }

@@ -1,4 +1,4 @@
-use tickstack_spec::{Placement, ShardMap};
+use tickstack_spec::{Placement, ShardMap, stand_in};
 
 fn placement(lines: &str) -> Placement {
     let spec = crate::spec(lines);
@@ -48,4 +48,17 @@ fn the_alphabet_places_every_symbol() {
 fn a_pin_beats_the_strategy() {
     let lines = "shards: 2\nsharding: {strategy: alphabet, pins: [{symbol: AAPL, shard: 1}]}";
     assert_eq!(shards_of(lines, ["AAPL", "aapl", "AAPL.O"]), [1, 0, 0]);
+}
+
+#[test]
+fn stand_ins_share_the_load_and_keep_their_symbols_when_another_is_lost() {
+    let (mut counts, shards) = ([0; 64], 1 << 63 | 0b11010);
+    for symbol in (0..40_000).map(|number| format!("S{number}")) {
+        let (before, after) = (stand_in(symbol.as_bytes(), shards), stand_in(symbol.as_bytes(), shards & !0b1000));
+        assert!(after != 3 && (before == after || before == 3));
+        counts[before as usize] += 1;
+    }
+    for (shard, count) in counts.into_iter().enumerate() {
+        assert!(if shards >> shard & 1 == 1 { (9_000..11_000).contains(&count) } else { count == 0 }, "{counts:?}");
+    }
 }

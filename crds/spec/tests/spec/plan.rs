@@ -49,8 +49,17 @@ pub fn settled(lines: &str) -> StackConfig {
 }
 
 #[test]
+fn the_memory_cap_is_as_given_or_a_third_of_the_limit() {
+    let cap = |rdb: &str| publish(&format!("roles: {{rdb: {{{rdb}}}}}"), None).rdb_memory_cap;
+    assert_eq!(cap(""), None);
+    assert_eq!(cap("memoryCap: 1048576"), Some(1 << 20));
+    assert_eq!(cap("resources: {limits: {memory: 3Gi}}"), Some(1 << 30));
+    assert_eq!(cap("memoryCap: 2Gi, resources: {limits: {memory: 3Gi}}"), Some(2 << 30));
+}
+
+#[test]
 fn processes_are_named_and_take_their_roles_attributes() {
-    let lines = "shards: 2\nattributes: {a: x, b: x}\nroles: {rdb: {replicas: 2, attributes: {b: [y, z]}}}";
+    let lines = "shards: 2\nattributes: {a: x, b: x}\nroles: {rdb: {replicas: 2, attributes: {b: ['y', z]}}}";
     let processes = publish(lines, None).processes;
     assert_eq!(
         processes.iter().map(|process| &*process.name).collect::<Vec<_>>().join(" "),

@@ -39,6 +39,29 @@ impl<'a> Publication<'a> {
         })
     }
 
+    /// Whether any table that the call is for passes `test`.
+    pub(super) fn names_any(self, test: impl Fn(&[u8]) -> bool) -> bool {
+        let mut found = false;
+        // What is wrong with the call comes out when it is published.
+        _ = self.for_each_table(|name, data| {
+            found |= test(name);
+            Ok(data.skip().map(drop)?)
+        });
+        found
+    }
+
+    /// The same rows, as `.u.upd` would bring them.
+    pub fn without_producer(self) -> Publication<'a> {
+        Publication { produced: None, ..self }
+    }
+
+    /// The names that it gives, whether or not the data fits them.
+    pub fn tables(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (only, mut names) = (name(&mut self.arguments.clone()).ok().flatten(), self.arguments);
+        let listed = if let Ok(Shape::Vector(Kind::Symbol, _, count)) = names.shape() { count } else { 0 };
+        only.into_iter().chain((0..listed).map_while(move |_| names.name().ok()))
+    }
+
     /// Calls `each` with a table's name and a reader at its data: once, or for each of a list of tables as TorQ's
     /// segmented tickerplant takes them. `each` must read the data.
     #[inline]

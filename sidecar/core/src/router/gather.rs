@@ -1,10 +1,11 @@
 //! Splitting the batches of one socket read among the shards.
 
-use tickstack_kdb::Symbol;
-use tickstack_kdb::log::side::Claim;
+use tickstack_kdb::log::side::{Announcement, Claim};
+use tickstack_kdb::{Name, Symbol};
 
+use super::announce::{BATCH_SENT, read_announcement};
 use super::conform::{Batch, Timing, conform, join};
-use super::{ARRIVAL_STEP, Feed, MAX_BATCH_BYTES, Now, Publication, Refusal, Router};
+use super::{ARRIVAL_STEP, Diversion, Feed, MAX_BATCH_BYTES, Now, Publication, Refusal, Router};
 use crate::cells::Cells;
 use crate::reference::REFERENCE_SHARD;
 use crate::schema::SYM;
@@ -26,7 +27,7 @@ pub struct Gather<'a> {
 pub(super) struct Scratch {
     /// For each shard, the rows of the batch in hand that go to it.
     rows: Vec<Vec<u32>>,
-    sym_bounds: Vec<u32>,
+
     bounds: Vec<u32>,
 }
 
@@ -37,12 +38,22 @@ impl Gather<'_> {
         call.produced.is_some_and(|(producer, _)| !self.feed.tokens.get(producer).is_some_and(is_answered))
     }
 
+    /// As [`Router::has_room_for`].
+    pub fn has_room_for(&self, call: &Publication) -> bool {
+        self.router.has_room_for(call)
+    }
+
     /// Takes all of the call's rows or none. `allowed` says whether the feed may publish to a table, by its name.
     pub fn publish(&mut self, call: Publication, allowed: impl Fn(&[u8]) -> bool) -> Result<(), Refusal> {
         let mut batches = Vec::with_capacity(1);
-        let (schema, mut bytes) = (&self.router.schema, 0);
+        let (schema, mut bytes, mut announcement) = (&self.router.schema, 0, None);
         let checked = call.for_each_table(|name, data| {
-            let (number, table) = schema.find(name).ok_or_else(|| Refusal::UnknownTable {
+            let found = schema.find(name);
+            if found.is_none() && name == BATCH_SENT {
+                announcement = Some(read_announcement(data)?);
+                return Ok(());
+            }
+            let (number, table) = found.ok_or_else(|| Refusal::UnknownTable {
                 table: Symbol::new(&name[..name.len().min(256)]),
                 known: join(schema.tables().iter().map(|known| &known.name).filter(|name| allowed(name))),
             })?;
@@ -58,10 +69,22 @@ impl Gather<'_> {
             batches.push((number, batch));
             Ok(())
         });
+        let checked = checked.and_then(|()| self.router.symbols.admit(schema, self.router.date, &batches));
 
+        let announced = announcement.or(self.feed.announced.take());
+        if announcement.is_some() && batches.is_empty() && checked.is_ok() {
+            self.feed.announced = announced;
+        }
         let Some((producer, sequence)) = call.produced else {
             checked?;
-            batches.iter().for_each(|(table, batch)| self.split(*table, batch, None));
+            // An announcement is of one message's rows, so they share it with no others.
+            if announced.is_some() {
+                self.end_runs(None);
+            }
+            batches.iter().for_each(|(table, batch)| self.split(*table, batch, None, announced));
+            if announced.is_some() {
+                self.end_runs(None);
+            }
             return Ok(());
         };
         let claim = Claim { producer, token: self.feed.tokens[producer] };
@@ -70,7 +93,9 @@ impl Gather<'_> {
         if production.admit(claim.token, sequence)? {
             // A message has one sequence number, so these rows share it with no others.
             self.end_runs(None);
-            batches.iter().for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence))));
+            batches
+                .iter()
+                .for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence)), announced));
             self.end_runs(Some((claim, sequence)));
         } else {
             self.router.repeated += batches.iter().map(|(_, batch)| batch.rows as u64).sum::<u64>();
@@ -78,21 +103,23 @@ impl Gather<'_> {
         Ok(())
     }
 
-    fn split(&mut self, number: usize, batch: &Batch, produced: Option<(i64, i64)>) {
+    fn split(&mut self, number: usize, batch: &Batch, produced: Option<(i64, i64)>, announced: Option<Announcement>) {
         let first_arrival = self.router.take_arrivals(self.now.clock, batch.rows);
-        let Router { schema, placement, outboxes, productions, scratch, accepted, repeated, date, .. } =
-            &mut *self.router;
+        // A producer's marks and fence are on a symbol's own shard, so its rows wait for that one.
+        let diversion = if produced.is_some() { Diversion::default() } else { self.router.diversion };
+        let Router { schema, placer, outboxes, productions, scratch, accepted, repeated, date, .. } = &mut *self.router;
         let table = &schema.tables()[number];
         let marks: Option<(&Marks, i64)> = produced.map(|(token, sequence)| (&productions[&token].marks, sequence));
         let is_logged = |sym| marks.is_some_and(|(marks, sequence)| marks.get(sym).is_some_and(|&at| sequence <= at));
 
         scratch.rows.resize_with(outboxes.len(), Vec::new);
-        let syms = (!table.is_reference())
-            .then(|| Cells::new(&table.columns[SYM], &batch.columns[SYM], &mut scratch.sym_bounds));
         let mut shards = 0u64;
-        if let Some(syms) = &syms {
-            for (row, sym) in (0..).zip(syms.names()).filter(|&(_, sym)| !is_logged(sym)) {
-                let shard = placement.shard_of(sym);
+        if outboxes.len() == 1 && marks.is_none() && batch.rows > 0 {
+            scratch.rows[0].extend(0..batch.rows as u32);
+            shards = 1;
+        } else if !table.is_reference() {
+            for (row, sym) in (0..).zip(Name::all(&batch.columns[SYM])).filter(|&(_, sym)| !is_logged(sym.text)) {
+                let shard = diversion.shard_for(placer.shard_of(sym), sym.text);
                 scratch.rows[shard as usize].push(row);
                 shards |= 1 << shard;
             }
@@ -112,10 +139,13 @@ impl Gather<'_> {
                 self.feed.note_sent(shard, outbox.seal(*date));
             }
             let run = &mut outbox.run;
-            run.table = number;
+            (run.table, run.announced) = (number, announced);
             run.columns.resize_with(run.columns.len().max(table.columns.len()), Vec::new);
-            scratch.rows[shard].iter().for_each(|&row| run.add_arrival(first_arrival + i64::from(row) * ARRIVAL_STEP));
-            accepted[number] += scratch.rows[shard].len() as u64;
+            run.add_arrivals(scratch.rows[shard].iter().map(|&row| first_arrival + i64::from(row) * ARRIVAL_STEP));
+            accepted[number].rows += scratch.rows[shard].len() as u64;
+        }
+        if shards != 0 {
+            accepted[number].bytes += batch.columns.iter().map(|items| items.len() as u64).sum::<u64>();
         }
 
         match bits(shards).next() {
@@ -125,10 +155,7 @@ impl Gather<'_> {
             }
             _ => {
                 for (index, (column, items)) in table.columns.iter().zip(&batch.columns).enumerate() {
-                    let cells = match &syms {
-                        Some(syms) if index == SYM => syms,
-                        _ => &Cells::new(column, items, &mut scratch.bounds),
-                    };
+                    let cells = Cells::new(column, items, &mut scratch.bounds);
                     for shard in bits(shards) {
                         cells.put_rows(&mut outboxes[shard].run.columns[index], &scratch.rows[shard]);
                     }

@@ -1,13 +1,19 @@
 //! The router: checks batches, numbers their rows, splits them by `sym`, and holds them until they are confirmed.
 
+mod announce;
 mod barrier;
 mod call;
 pub(crate) mod conform;
+mod divert;
 mod gather;
 mod outbox;
+mod placer;
 mod producer;
 mod refusal;
 mod reshard;
+mod symbols;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -18,20 +24,23 @@ pub use barrier::{barrier_request, read_barrier_request};
 use bytes::Bytes;
 pub use call::Publication;
 pub use conform::{MAX_BATCH_BYTES, check_batch};
+use divert::Diversion;
 use foldhash::HashMap;
 pub use gather::Gather;
 use outbox::Outbox;
 use producer::{Fence, Production};
 pub use refusal::Refusal;
+pub use symbols::{MAX_SYMBOL_BYTES, SymbolCount};
+use tickstack_kdb::log::side::Announcement;
 use tickstack_kdb::{Date, Symbol};
-use tickstack_spec::{Placement, ShardMap};
+use tickstack_spec::ShardMap;
 
 use crate::Schema;
 use crate::wire::{End, Receipt};
 
 /// The low bits of an arrival number hold the router's ordinal, so no two routers give the same one.
 const ARRIVAL_STEP: i64 = 32;
-/// While any shard has this much unconfirmed, feeds are not read.
+/// A shard that has this much unconfirmed is given no more: its rows are diverted, or feeds are not read.
 pub const MAX_UNCONFIRMED_BYTES: usize = 64 << 20;
 const MAX_PRODUCERS_PER_FEED: usize = 1024;
 
@@ -49,9 +58,10 @@ pub struct Router {
     schema: Arc<Schema>,
     /// The map in force, and the same made ready for rows.
     map: ShardMap,
-    placement: Placement,
+    placer: placer::Placer,
     /// A map that waits for all that was sent by the one in force to be confirmed.
     next_map: Option<ShardMap>,
+    diversion: Diversion,
     sender: u64,
     ordinal: i64,
     /// No arrival number or token at or below this may be given.
@@ -62,11 +72,19 @@ pub struct Router {
     dormant: Vec<Outbox>,
     /// By token.
     productions: BTreeMap<i64, Production>,
-    /// Rows by table, since [`Router::take_accepted`].
-    accepted: Vec<u64>,
+    /// By table, since [`Router::take_accepted`].
+    accepted: Vec<Accepted>,
     /// Rows of `.ts.upd` that were dropped as repeats, since [`Router::take_repeated`].
     repeated: u64,
     scratch: gather::Scratch,
+    symbols: symbols::Symbols,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Accepted {
+    pub rows: u64,
+    /// Of the columns.
+    pub bytes: u64,
 }
 
 /// One client's connection. Give it to [`Router::close`] at the end.
@@ -76,6 +94,8 @@ pub struct Feed {
     sent: Vec<u64>,
     tokens: HashMap<Symbol, i64>,
     claiming: Option<i64>,
+    /// Of its next batch.
+    announced: Option<Announcement>,
 }
 
 impl Feed {
@@ -92,11 +112,12 @@ impl Router {
     pub fn new(schema: Arc<Schema>, shards: usize, map: ShardMap, sender: u64, ordinal: u32) -> Router {
         assert!(i64::from(ordinal) < ARRIVAL_STEP, "the manifest limits the number of routers");
         Router {
-            accepted: vec![0; schema.tables().len()],
+            accepted: vec![Accepted::default(); schema.tables().len()],
             schema,
-            placement: map.placement(),
+            placer: placer::Placer::new(map.placement()),
             map,
             next_map: None,
+            diversion: Diversion::default(),
             dormant: Vec::new(),
             sender,
             ordinal: ordinal.into(),
@@ -106,12 +127,13 @@ impl Router {
             productions: BTreeMap::new(),
             repeated: 0,
             scratch: gather::Scratch::default(),
+            symbols: symbols::Symbols::default(),
         }
     }
 
     /// Checks later batches against `schema`. Call [`Router::take_accepted`] first, which counts by the old one.
     pub fn set_schema(&mut self, schema: Arc<Schema>) {
-        self.accepted = vec![0; schema.tables().len()];
+        self.accepted = vec![Accepted::default(); schema.tables().len()];
         self.schema = schema;
     }
 
@@ -158,12 +180,16 @@ impl Router {
     pub fn claim(&mut self, feed: &mut Feed, producer: &[u8], now: Now) -> Poll<Result<(), Refusal>> {
         if let Some(token) = feed.claiming {
             let production = &self.productions[&token];
-            if !production.unanswered.is_empty() {
+            if !production.unanswered.is_empty() || !self.has_stored(feed) {
                 return Poll::Pending;
             }
             feed.claiming = None;
             if production.holder == token {
                 feed.tokens.insert(production.name.clone(), token);
+                // Its last connection may have been to a router with another map, so its symbols may be moving.
+                if !production.marks.is_empty() {
+                    self.log_places();
+                }
                 return Poll::Ready(Ok(()));
             }
             // A router whose clock is ahead gave a higher token.
@@ -192,7 +218,7 @@ impl Router {
 
     /// Ready with `Ok` once every row that `feed` has sent is stored.
     pub fn acknowledge(&mut self, feed: &Feed) -> Poll<Result<(), Refusal>> {
-        if !self.outboxes.iter().zip(&feed.sent).all(|(outbox, &sent)| outbox.is_confirmed(sent)) {
+        if !self.has_stored(feed) {
             return Poll::Pending;
         }
         let mut outcome = Ok(());
@@ -217,9 +243,11 @@ impl Router {
     }
 
     /// The tables that have had rows accepted since the last call, and how many.
-    pub fn take_accepted(&mut self) -> impl Iterator<Item = (&Symbol, u64)> {
+    pub fn take_accepted(&mut self) -> impl Iterator<Item = (&Symbol, Accepted)> {
         let tables = self.schema.tables().iter().zip(&mut self.accepted);
-        tables.filter(|(_, rows)| **rows > 0).map(|(table, rows)| (&table.name, std::mem::take(rows)))
+        tables
+            .filter(|(_, accepted)| accepted.rows > 0)
+            .map(|(table, accepted)| (&table.name, std::mem::take(accepted)))
     }
 
     pub fn take_repeated(&mut self) -> u64 {
@@ -230,6 +258,7 @@ impl Router {
     pub fn handle_connected(&mut self, shard: usize, end: End) {
         self.observe(end);
         self.outboxes[shard].rewind(end.offset.position.date);
+        self.outboxes[shard].health.note_link(true);
     }
 
     pub fn handle_receipt(&mut self, shard: usize, receipt: Receipt) {
@@ -262,6 +291,10 @@ impl Router {
     /// The next frame to write to the shard.
     pub fn poll_frame(&mut self, shard: usize) -> Option<Bytes> {
         self.outboxes[shard].next_frame(self.date)
+    }
+
+    fn has_stored(&self, feed: &Feed) -> bool {
+        self.outboxes.iter().zip(&feed.sent).all(|(outbox, &sent)| outbox.is_confirmed(sent))
     }
 
     fn seal(&mut self, feed: &mut Feed) {

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use tickstack_kdb::Date;
 use tickstack_kdb::ipc::put_list_header;
 use tickstack_kdb::log::put_update_header;
-use tickstack_kdb::log::side::{Arrivals, Claim, Label, Origin};
+use tickstack_kdb::log::side::{Announcement, Arrivals, Claim, Label, Origin};
 
+use super::divert::Health;
 use crate::wire::Write;
 use crate::{Place, TableSchema};
 
@@ -36,6 +37,7 @@ pub(super) struct Outbox {
     pub open: Date,
     /// The latest date that this connection has been asked to open.
     asked: Date,
+    pub health: Health,
 }
 
 /// Consecutive rows of one table. They become one log message however many the feed sent them in.
@@ -43,6 +45,7 @@ pub(super) struct Outbox {
 pub(super) struct Run {
     pub table: usize,
     pub rows: usize,
+    pub announced: Option<Announcement>,
     pub columns: Vec<Vec<u8>>,
     first_arrival: i64,
     last_arrival: i64,
@@ -51,13 +54,15 @@ pub(super) struct Run {
 
 impl Run {
     #[inline]
-    pub fn add_arrival(&mut self, arrival: i64) {
-        match self.rows {
-            0 => self.first_arrival = arrival,
-            _ => Arrivals::put_gap(&mut self.gaps, (arrival - self.last_arrival) as u64),
+    pub fn add_arrivals(&mut self, mut arrivals: impl ExactSizeIterator<Item = i64>) {
+        let count = arrivals.len();
+        if self.rows == 0
+            && let Some(first) = arrivals.next()
+        {
+            (self.first_arrival, self.last_arrival) = (first, first);
         }
-        self.last_arrival = arrival;
-        self.rows += 1;
+        self.last_arrival = Arrivals::put_gaps(&mut self.gaps, self.last_arrival, arrivals);
+        self.rows += count;
     }
 }
 
@@ -76,6 +81,7 @@ impl Outbox {
             hurried: 0,
             open: Date(i32::MIN),
             asked: Date(i32::MIN),
+            health: Health::default(),
         }
     }
 
@@ -94,7 +100,7 @@ impl Outbox {
         let arrivals = Arrivals { first: run.first_arrival, last: run.last_arrival, gaps: &run.gaps };
         Write::put_rows(
             &mut self.items,
-            Label { origin, produced, is_reference: table.is_reference(), arrivals },
+            Label { origin, produced, is_reference: table.is_reference(), announced: run.announced.take(), arrivals },
             |out| {
                 put_update_header(out, &table.name);
                 put_list_header(out, None, columns.len());
@@ -190,12 +196,13 @@ impl Outbox {
     }
 
     pub fn confirm(&mut self, sequence: u64, stored: Place) {
-        if sequence > self.confirmed {
-            (self.confirmed, self.stored) = (sequence, stored);
-        }
         while let Some((_, frame)) = self.unconfirmed.pop_front_if(|(last, _)| *last <= sequence) {
             self.unconfirmed_bytes -= frame.len();
             self.sent = self.sent.saturating_sub(1);
+        }
+        if sequence > self.confirmed {
+            (self.confirmed, self.stored) = (sequence, stored);
+            self.health.note_confirmation(self.unconfirmed_bytes);
         }
     }
 }

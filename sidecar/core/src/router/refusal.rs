@@ -24,6 +24,15 @@ pub enum Refusal {
     Mismatch { table: Symbol, column: Symbol, problem: &'static str, expected: String },
     #[error("limit: table {table}: {rows} rows would take more than {limit} bytes; send smaller batches")]
     TooLarge { table: Symbol, rows: usize, limit: usize },
+    #[error(
+        "limit: table {table}, column {column}: {symbol:?} would make more than {limit} distinct symbols on one date. \
+         Put values that seldom repeat, such as order ids, in a string or guid column; or raise spec.limits.distinctSymbols"
+    )]
+    TooManySymbols { table: Symbol, column: Symbol, symbol: Symbol, limit: usize },
+    #[error(
+        "limit: table {table}, column {column}: a symbol of {bytes} bytes is over the limit of {limit}; put text in a string column"
+    )]
+    LongSymbol { table: Symbol, column: Symbol, bytes: usize, limit: usize },
     #[error("limit: a connection may publish as at most {0} producers")]
     TooManyProducers(usize),
     #[error("rank: expected {usage}, found {found} arguments")]
@@ -41,6 +50,9 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Those that a batch can be refused for.
+    pub const REASONS: [&str; 8] = ["table", "access", "type", "shape", "limit", "symbols", "producer", "bytes"];
+
     /// One of a fixed set, for metrics.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -51,6 +63,7 @@ impl Refusal {
                 "shape"
             }
             Refusal::TooLarge { .. } | Refusal::TooManyProducers(_) => "limit",
+            Refusal::TooManySymbols { .. } | Refusal::LongSymbol { .. } => "symbols",
             Refusal::Fenced(_) | Refusal::Overtaken(_) => "producer",
             Refusal::NotYetOpen { .. } => "date",
             Refusal::Decode(_) => "bytes",

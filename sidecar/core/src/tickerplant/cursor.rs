@@ -11,12 +11,18 @@ use crate::{Filter, Position, Schema};
 /// Reads from the files, never from the tickerplant, so a slow follower costs no memory and delays nobody.
 pub struct Cursor {
     reader: JournalReader,
+    run: u64,
     filter: Option<(Filter, Arc<Schema>)>,
 }
 
 impl Cursor {
-    pub(super) fn new(reader: JournalReader, filter: Option<(Filter, Arc<Schema>)>) -> Cursor {
-        Cursor { reader, filter }
+    pub(super) fn new(reader: JournalReader, run: u64, filter: Option<(Filter, Arc<Schema>)>) -> Cursor {
+        Cursor { reader, run, filter }
+    }
+
+    /// Once the tickerplant is in another run, the cursor is void and its follower must ask again.
+    pub fn run(&self) -> u64 {
+        self.run
     }
 
     pub fn position(&self) -> Position {
@@ -30,9 +36,9 @@ impl Cursor {
             (Read::NextDate(date), _) => Event::NextDate(date).put_frame(out),
             (Read::Chunk(chunk, next), None) => Event::Entries { chunk, next }.put_frame(out),
             (Read::Chunk(chunk, next), Some((filter, schema))) => {
-                let mut frames = Vec::new();
-                let (next, then_after) = filter.put_pushes(&mut frames, schema, chunk)?.unwrap_or((next, &[]));
-                Event::Pushes { frames: &frames, next, then_after }.put_frame(out);
+                let (next, then_after) = Filter::stop(chunk).unwrap_or((next, &[]));
+                out.reserve(chunk.log.len());
+                Event::put_pushes(out, next, then_after, |out| filter.put_pushes(out, schema, chunk))?;
                 self.reader.rewind(next);
             }
         }

@@ -16,7 +16,7 @@ const MAX_SENDERS: usize = 4096;
 /// Beyond these, the one that connected longest ago is forgotten.
 pub const MAX_PRODUCERS: usize = 10_000;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Ledger {
     pub runs: Runs,
     pub highest_arrival: i64,
@@ -26,14 +26,14 @@ pub(super) struct Ledger {
     producers: BTreeMap<Symbol, Producer>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Sender {
     sequence: u64,
     /// `highest_arrival` when it last sent.
     heard_at: i64,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Producer {
     pub holder: i64,
     pub marks: Marks,
@@ -61,6 +61,7 @@ impl Ledger {
             Record::Inheritance(producers) => self.inherit(&mut Reader::new(producers))?,
             Record::Run(run) => self.runs.begin(Offset { run, position: at }),
             Record::Checkpoint(state) => *self = Ledger::read(&mut Reader::new(state))?,
+            Record::Lost(_) | Record::Anchor(_) => {}
         }
         Ok(())
     }

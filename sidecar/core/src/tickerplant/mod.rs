@@ -2,6 +2,8 @@
 
 mod cursor;
 mod ledger;
+mod recovery;
+pub mod repair;
 mod retention;
 #[cfg(test)]
 mod tests;
@@ -11,19 +13,20 @@ use std::sync::Arc;
 
 pub use cursor::Cursor;
 use ledger::Ledger;
+use recovery::Recovery;
 pub use retention::last_expired;
 use tickstack_kdb::Date;
 use tickstack_kdb::ipc::{DecodeError, Reader};
 use tickstack_kdb::log::side::{Label, Record};
 use tickstack_spec::Durability;
-use tickstack_store::{Deletion, Disk, Journal, Recovered, StoreError, SyncJob};
+use tickstack_store::{Deletion, Journal, StoreError, SyncJob};
 
 use crate::wire::{End, Event, Item, Receipt, Start, Write};
 use crate::{Filter, Offset, Place, Position, Schema};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TickerplantError {
-    /// From writing, this is fatal: the tickerplant must be opened again.
+    /// From writing, this ends every link: see [`Tickerplant::stall`].
     #[error(transparent)]
     Store(#[from] StoreError),
     /// Fatal only to the connection.
@@ -39,6 +42,7 @@ pub struct Tickerplant {
     ledger: Ledger,
     pub durability: Durability,
     is_sealed: bool,
+    recovery: Recovery,
 }
 
 /// What a removed shard leaves to the others.
@@ -55,29 +59,11 @@ pub struct Link {
     owed: VecDeque<(Position, Receipt)>,
     /// The last confirmation.
     told: Option<(u64, Place, Date)>,
+    /// The tickerplant's when it was first used.
+    era: Option<u64>,
 }
 
 impl Tickerplant {
-    /// Recovers the logs and begins a run. `clock` seeds its number, so that not even a new disk repeats one.
-    pub fn open(
-        disk: Arc<dyn Disk>,
-        durability: Durability,
-        today: Date,
-        clock: u64,
-    ) -> Result<(Tickerplant, Recovered), StoreError> {
-        let mut ledger = Ledger::default();
-        let (mut journal, recovered) =
-            Journal::open(disk, today, |record, message, at| ledger.replay(record, message, at))?;
-        let run = clock.max(ledger.runs.current() + 1);
-        ledger.runs.begin(Offset { run, position: journal.written() });
-        journal.add(Record::Run(run));
-        journal.sync()?;
-
-        let mut tickerplant = Tickerplant { journal, ledger, durability, is_sealed: false };
-        tickerplant.advance_to(today)?;
-        Ok((tickerplant, recovered))
-    }
-
     pub fn end(&self) -> End {
         let offset = Offset { run: self.ledger.runs.current(), position: self.journal.written() };
         End { offset, highest_arrival: self.ledger.highest_arrival }
@@ -88,14 +74,26 @@ impl Tickerplant {
         self.journal.synced()
     }
 
-    /// Closes the open date if `date` is later. Safe to repeat.
+    /// Closes the open date if `date` is later. Safe to repeat. If the disk does not allow it now,
+    /// [`Tickerplant::recover`] does it.
     pub fn advance_to(&mut self, date: Date) -> Result<(), StoreError> {
-        let end = self.journal.written();
-        if date <= end.date {
+        if date <= self.journal.written().date {
             return Ok(());
         }
-        self.ledger.dates_with_rows.extend((end.messages > 0).then_some(end.date));
-        self.journal.roll(date, &self.ledger.checkpoint())
+        self.recovery.due = self.recovery.due.max(date);
+        if self.stall().is_none() {
+            _ = self.roll().map_err(|error| self.fail(error));
+        }
+        self.recover().map(drop).or_else(|error| if self.journal.written().date < date { Err(error) } else { Ok(()) })
+    }
+
+    fn roll(&mut self) -> Result<(), StoreError> {
+        let (end, mut ledger) = (self.journal.written(), self.ledger.clone());
+        ledger.dates_with_rows.extend((end.messages > 0).then_some(end.date));
+        self.journal.roll(self.recovery.due, &ledger.checkpoint())?;
+        self.ledger = ledger;
+        self.remember_synced();
+        Ok(())
     }
 
     /// The closed dates that had rows, oldest first, whether or not their logs are still kept.
@@ -107,7 +105,8 @@ impl Tickerplant {
     pub fn seal(&mut self) -> Result<Legacy, StoreError> {
         self.is_sealed = true;
         // A power loss must not take rows whose sequence numbers another shard remembers.
-        self.journal.sync()?;
+        self.require_writable()?;
+        self.journal.sync().map_err(|error| self.fail(error))?;
         let (end, mut producers) = (self.journal.written(), Vec::new());
         // Only the day before will do, since a change may have brought rows to a date that has no log.
         let earlier = self.dates()?.into_iter().rfind(|&date| date.0 + 1 == end.date.0);
@@ -121,18 +120,21 @@ impl Tickerplant {
 
     /// Remembers a removed shard's `.ts.upd` numbers as its own, and returns once they are on disk.
     pub fn inherit(&mut self, producers: &[u8]) -> Result<(), TickerplantError> {
+        self.require_writable()?;
         self.ledger.inherit(&mut Reader::new(producers))?;
         self.journal.add(Record::Inheritance(producers));
-        Ok(self.journal.sync()?)
+        Ok(self.journal.sync().map_err(|error| self.fail(error))?)
     }
 
     /// Logs what is new in `write`, without syncing it.
     pub fn receive(&mut self, link: &mut Link, mut write: Write) -> Result<(), TickerplantError> {
+        self.admit(link)?;
         self.advance_to(write.date)?;
+        self.admit(link)?;
         let mut receipts = Vec::new();
         let added = self.add(&mut write, &mut receipts);
         // Even after a bad item: the ledger has counted those before it.
-        self.journal.write_unsynced()?;
+        self.journal.write_unsynced().map_err(|error| self.fail(error))?;
         let at = self.journal.written();
         receipts.extend(added?.map(|sequence| Receipt::Confirmed { sequence, stored: Place::of(at), date: at.date }));
         link.owed.extend(receipts.into_iter().map(|receipt| (at, receipt)));
@@ -186,6 +188,9 @@ impl Tickerplant {
     /// Appends the frames of the receipts that are now true. A new date is news in itself: routers take it to the
     /// other shards.
     pub fn put_receipts(&self, link: &mut Link, out: &mut Vec<u8>) {
+        if self.admit(link).is_err() {
+            return;
+        }
         let safe = match self.durability {
             Durability::Disk => self.journal.synced(),
             Durability::Process => self.journal.written(),
@@ -203,13 +208,14 @@ impl Tickerplant {
         }
     }
 
-    /// One sync serves every link. `None` if all is on disk.
+    /// One sync serves every link. `None` if all is on disk. A job's error goes to [`Tickerplant::fail`].
     pub fn begin_sync(&self) -> Option<SyncJob> {
-        self.journal.begin_sync()
+        self.journal.begin_sync().filter(|_| self.stall().is_none())
     }
 
     pub fn finish_sync(&mut self, through: Position) {
         self.journal.finish_sync(through);
+        self.remember_now_and_then();
     }
 
     /// The dates that have logs, oldest first. The last is the open one.
@@ -230,13 +236,28 @@ impl Tickerplant {
         schema: Arc<Schema>,
     ) -> Result<(Cursor, Event<'static>), StoreError> {
         let (beginning, end) = (self.journal.beginning()?, self.journal.written());
-        let found = match from {
-            Start::At(offset) => self.ledger.runs.carry_over(offset).filter(|at| (beginning..=end).contains(at)),
-            Start::Since(date) => Some(self.journal.first_kept_from(Position::start_of(date))?.min(end)),
+        let (at, afresh) = match from {
+            Start::At(offset) => match self.after_repair(offset)? {
+                Some(at) => (at, Place::of(at) != Place::of(offset.position)),
+                None => (self.ledger.runs.carry_over(offset).filter(|at| (beginning..=end).contains(at)))
+                    .map_or((beginning, true), |at| (at, false)),
+            },
+            Start::Since(date) => (self.journal.first_kept_from(Position::start_of(date))?.min(end), false),
         };
-        let at = found.unwrap_or(beginning);
-        let start = Event::Start { at, afresh: found.is_none(), end, runs: self.ledger.runs.clone() };
-        Ok((Cursor::new(self.journal.reader(at), Some((filter, schema))), start))
+        let start = Event::Start { at, afresh, repaired: false, end, runs: self.ledger.runs.clone() };
+        Ok((Cursor::new(self.journal.reader(at), self.ledger.runs.current(), Some((filter, schema))), start))
+    }
+
+    /// If a repair may have come since `offset` was taken, how much of the log before it still stands.
+    fn after_repair(&self, offset: Offset) -> Result<Option<Position>, StoreError> {
+        // A repair is made between runs.
+        if offset.run == self.ledger.runs.current() && !self.recovery.needs_run {
+            return Ok(None);
+        }
+        let Some(position) = self.journal.after_repair(offset.position)? else { return Ok(None) };
+        // A later date's checkpoint has each run's start as it was before the repair.
+        let cut = self.journal.first_kept_from(self.ledger.runs.resume_point(Offset { position, ..offset }))?;
+        Ok(Some(if cut == position { cut } else { self.journal.after_repair(cut)?.unwrap_or(cut) }))
     }
 
     /// As [`Tickerplant::follow`], for a follower that keeps what it has read: it goes on from as much of the log
@@ -244,12 +265,16 @@ impl Tickerplant {
     pub fn resume(&mut self, from: Option<Offset>) -> Result<(Cursor, Event<'static>), StoreError> {
         from.map_or(Ok(()), |from| self.advance_to(from.position.date))?;
         let (end, runs) = (self.journal.written(), self.ledger.runs.clone());
-        let at = match from {
-            Some(from) => self.journal.first_kept_from(runs.resume_point(from).min(end))?,
-            None => self.journal.beginning()?,
+        let (at, is_mended) = match from {
+            Some(from) => match self.after_repair(from)? {
+                Some(at) => (at, true),
+                None => (self.journal.first_kept_from(runs.resume_point(from).min(end))?, false),
+            },
+            None => (self.journal.beginning()?, false),
         };
         // A cut that took only other kinds of record lost no rows.
         let afresh = from.is_some_and(|from| Place::of(from.position) != Place::of(at));
-        Ok((Cursor::new(self.journal.reader(at), None), Event::Start { at, afresh, end, runs }))
+        let cursor = Cursor::new(self.journal.reader(at), runs.current(), None);
+        Ok((cursor, Event::Start { at, afresh, repaired: is_mended && !afresh, end, runs }))
     }
 }

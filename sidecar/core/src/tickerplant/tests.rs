@@ -13,7 +13,9 @@ fn open(folder: &Path, today: i32) -> Tickerplant {
 /// Returns the offset after it.
 fn log_a_message(tickerplant: &mut Tickerplant) -> Offset {
     let (origin, arrivals) = (Origin { sender: 1, sequence: 1 }, Arrivals { first: 1, last: 1, gaps: &[] });
-    tickerplant.journal.add_message(Label { origin, produced: None, is_reference: false, arrivals }, b"rows");
+    tickerplant
+        .journal
+        .add_message(Label { origin, produced: None, is_reference: false, announced: None, arrivals }, b"rows");
     tickerplant.journal.write_unsynced().unwrap();
     tickerplant.end().offset
 }

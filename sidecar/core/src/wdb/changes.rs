@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use tickstack_kdb::ipc::{DecodeError, Reader};
 use tickstack_kdb::{Data, Date, Kind, Table, Value, Vector};
@@ -49,7 +50,7 @@ pub struct Changes {
 pub struct Turn {
     taking: Option<Taking>,
     /// When each change was first seen to be superseded. A restart only makes its old rows stay longer.
-    superseded_at: BTreeMap<Change, i64>,
+    superseded_at: BTreeMap<Change, Instant>,
 }
 
 struct Taking {
@@ -173,11 +174,11 @@ impl Changes {
     }
 
     /// Deletes the old rows that no query can still be reading. Returns whether any are left to wait for.
-    pub fn sweep(&self, turn: &mut Turn, policy: &Policy, now: i64) -> Result<bool, ChangeError> {
+    pub fn sweep(&self, turn: &mut Turn, policy: &Policy, now: Instant) -> Result<bool, ChangeError> {
         let seen = std::mem::take(&mut turn.superseded_at);
         for change in self.writer.superseded_changes()? {
             let since = seen.get(&change).copied().unwrap_or(now);
-            if u128::from(now.abs_diff(since)) >= policy.grace.as_nanos() {
+            if now - since >= policy.grace {
                 self.writer.forget_change(&change)?;
             } else {
                 turn.superseded_at.insert(change, since);

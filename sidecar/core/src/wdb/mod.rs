@@ -16,8 +16,8 @@ use tickstack_store::{Chunk, StoreError};
 use trigger::Trigger;
 
 use crate::day_rows::{DayRows, LoadError, TableRows};
-use crate::wire::Event;
-use crate::{Offset, Position, Schema, reference};
+use crate::wire::{EarlyFlush, Event};
+use crate::{Offset, Place, Position, Schema, reference};
 
 /// An arrival number, which each row has beside its own columns.
 const HIDDEN_ROW_BYTES: usize = 8;
@@ -58,6 +58,10 @@ pub struct Wdb {
     flushed_messages: u64,
     trigger: Trigger,
     flushes: u64,
+    /// A flush is wanted once it has read this far: by an rdb, or after a repair.
+    wanted_through: Option<Place>,
+    /// The log's end when its stream started. Whatever a repair lost lies before it.
+    started_at_end: Place,
 }
 
 impl Wdb {
@@ -72,6 +76,8 @@ impl Wdb {
             flushed_messages: 0,
             trigger,
             flushes: 0,
+            wanted_through: None,
+            started_at_end: Place::BEGINNING,
         };
         let has_segments = wdb.writer.has_segments()?;
         wdb.begin(now, |catalogue| if has_segments { catalogue } else { catalogue.map(without_segments) })?;
@@ -120,6 +126,9 @@ impl Wdb {
 
     /// Takes an event of a stream of synced entries, and returns once any flush that it causes is committed.
     pub fn apply(&mut self, event: &Event, rules: Rules, now: i64) -> Result<(), WdbError> {
+        if let Event::Start { end, .. } = event {
+            self.started_at_end = Place::of(*end);
+        }
         match (event, self.at) {
             (Event::Start { at, runs, .. }, None) => {
                 let mut found = std::mem::take(&mut self.found);
@@ -132,6 +141,8 @@ impl Wdb {
                 self.writer.commit(|catalogue| rebase(catalogue, runs.current(), to))?;
                 return Err(WdbError::LogChanged { from: own.position, to });
             }
+            // It may hold the only copy of rows that the log has lost, which an rdb that restarts would not find.
+            (Event::Start { at, repaired: true, .. }, _) if self.rows() > 0 => self.want_flush(Place::of(*at)),
             (Event::Entries { chunk, .. }, _) => self.load(*chunk, rules, now)?,
             (Event::NextDate(date), Some(own)) => {
                 self.flush(Offset { position: Position::start_of(*date), ..own }, rules.schema)?;
@@ -143,9 +154,21 @@ impl Wdb {
         Ok(self.tick(rules, now)?)
     }
 
+    /// Brings the next flush forward, for an rdb that is short of memory. [`Wdb::tick`] makes it.
+    pub fn hurry(&mut self, EarlyFlush { cut, through }: EarlyFlush) {
+        if cut == Place(self.waiting.date, self.flushed_messages) {
+            self.want_flush(through);
+        }
+    }
+
+    fn want_flush(&mut self, through: Place) {
+        self.wanted_through = Some(self.wanted_through.map_or(through, |earlier| earlier.min(through)));
+    }
+
     /// Flushes if it is time to.
     pub fn tick(&mut self, rules: Rules, now: i64) -> Result<(), StoreError> {
-        match self.at.filter(|_| self.trigger.is_due(now, rules.limits)) {
+        let is_wanted = |at: &Offset| self.wanted_through.is_some_and(|through| through <= Place::of(at.position));
+        match self.at.filter(|at| is_wanted(at) || self.trigger.is_due(now, rules.limits)) {
             Some(at) => self.flush(at, rules.schema),
             None => Ok(()),
         }
@@ -153,7 +176,12 @@ impl Wdb {
 
     fn load(&mut self, chunk: Chunk, rules: Rules, now: i64) -> Result<(), LoadError> {
         for entry in chunk.records() {
-            let (Record::Message(_, label), message, after) = entry? else { continue };
+            let (record, message, after) = entry?;
+            // One rdb may still hold its rows, and another not. A watermark beyond it leaves them one answer.
+            if matches!(record, Record::Lost(_)) {
+                self.want_flush(self.started_at_end.max(Place::of(after)));
+            }
+            let Record::Message(_, label) = record else { continue };
             let (table, held) = self.waiting.insert(rules.schema, message, label.arrivals, after.messages)?;
             let bytes = message.len() + HIDDEN_ROW_BYTES * label.arrivals.count();
             let time = if table.is_reference() { i64::MIN } else { last_time(held) };
@@ -178,6 +206,7 @@ impl Wdb {
             tables.push(Rows { name, table: held.table(own), arrivals: held.arrivals, messages });
         }
         self.trigger.flushed();
+        self.wanted_through = None;
         self.writer.flush(tables, self.at.unwrap_or(end).position.messages, end.run, end.position)?;
         self.flushes += 1;
         Ok(())

@@ -63,7 +63,7 @@ impl Rework {
     ) -> Result<impl Iterator<Item = Result<Chunk, StoreError>> + use<>, StoreError> {
         let (holdings, names) = (self.holdings()?, layout.empty.names().clone());
         let partition = holdings.open(self.date, layout)?;
-        let view = holdings.view(self.date, &partition, None, &vec![true; partition.summaries().len()])?;
+        let view = holdings.whole_view(self.date, &partition)?;
         let spans = packed(view.runs().iter().map(|(_, rows)| rows.clone()), CHUNK_ROWS);
         Ok(spans.into_iter().map(move |span| {
             let read = |number| view.read(number, once(span.clone()));

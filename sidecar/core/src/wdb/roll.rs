@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tickstack_kdb::Date;
 use tickstack_kdb::file::Compression;
@@ -49,19 +49,18 @@ impl fmt::Display for Step {
 #[derive(Default)]
 pub struct Roller {
     /// When each confirmed date was first seen to be so. A restart only makes its segments stay longer.
-    confirmed_at: BTreeMap<Date, i64>,
+    confirmed_at: BTreeMap<Date, Instant>,
 }
 
 impl Roller {
     /// What may be done now, most pressing first. None depends on another, so one that fails holds up no other.
-    pub fn steps(&mut self, catalogue: &Catalogue, policy: &Policy, now: i64) -> Vec<Step> {
+    /// `now` is not the time of day, since setting that must not cut a grace short.
+    pub fn steps(&mut self, catalogue: &Catalogue, policy: &Policy, now: Instant) -> Vec<Step> {
         self.confirmed_at.retain(|&date, _| catalogue.day(date).is_some());
         let (confirmed, others) =
             catalogue.days.split_at(catalogue.days.partition_point(|day| day.stage == Stage::Confirmed));
         // First, because it frees the space that a merge may need.
-        let mut has_waited = |day: &&Day| {
-            u128::from(now.abs_diff(*self.confirmed_at.entry(day.date).or_insert(now))) >= policy.grace.as_nanos()
-        };
+        let mut has_waited = |day: &&Day| now - *self.confirmed_at.entry(day.date).or_insert(now) >= policy.grace;
         let mut steps: Vec<Step> = confirmed.iter().filter(&mut has_waited).cloned().map(Step::Release).collect();
         // Dates are confirmed in order, so that one date tells which the hdb serves.
         steps.extend(others.first().and_then(|day| match day.stage {

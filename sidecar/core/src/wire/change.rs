@@ -8,6 +8,7 @@ use tickstack_kdb::ipc::{DecodeError, MessageKind};
 use tickstack_store::archive::{Change, Content, Entry};
 
 use super::{Request, UNKNOWN, open_packet, put_packet};
+use crate::Place;
 
 /// Its wdb decides which changes count, and keeps their log. It is never removed.
 pub const LEADING_SHARD: u32 = 0;
@@ -30,6 +31,17 @@ pub enum Call {
     BackedUp(String),
     /// To shard 0: a serialised table follows, with rows for that of named functions.
     UpsertUdfs,
+    /// From an rdb: gives why the wdb cannot write down, if it cannot.
+    Flush(EarlyFlush),
+}
+
+/// What an rdb that is short of memory asks for. It is safe to repeat, and to lose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlyFlush {
+    /// Where the rdb's rows begin. Once the watermark has left it, the flush has been made.
+    pub cut: Place,
+    /// Where they end. A wdb that is behind reads that far first, or it would write many small segments.
+    pub through: Place,
 }
 
 /// In the order that a change takes them. Each but the first and `Commit` goes to every shard.

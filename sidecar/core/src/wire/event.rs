@@ -8,6 +8,9 @@ use super::{UNKNOWN, open_packet, put_packet, put_sized, read_sized};
 use crate::offset::{put_position, read_position};
 use crate::{Offset, Runs};
 
+const AFRESH: u8 = 1;
+const REPAIRED: u8 = 2;
+
 /// A step of a tickerplant's stream to a follower.
 #[derive(Debug)]
 pub enum Event<'a> {
@@ -16,6 +19,8 @@ pub enum Event<'a> {
     Start {
         at: Position,
         afresh: bool,
+        /// The offset stands, but a repair may have taken rows from the log before it. Only after `Resume`.
+        repaired: bool,
         end: Position,
         runs: Runs,
     },
@@ -46,8 +51,17 @@ impl<'a> Event<'a> {
 
     pub fn put_frame(&self, out: &mut Vec<u8>) {
         put_packet(out, MessageKind::Async, |out| match self {
-            Event::Start { at, afresh, end, runs } => {
-                out.extend_from_slice(&[1, (*afresh).into()]);
+            Event::Start { at, afresh, repaired, end, runs } => {
+                out.extend_from_slice(&[
+                    1,
+                    if *afresh {
+                        AFRESH
+                    } else if *repaired {
+                        REPAIRED
+                    } else {
+                        0
+                    },
+                ]);
                 put_position(out, *at);
                 put_position(out, *end);
                 runs.put(out);
@@ -60,9 +74,7 @@ impl<'a> Event<'a> {
                 out.extend_from_slice(chunk.log);
             }
             Event::Pushes { frames, next, then_after } => {
-                out.push(3);
-                put_position(out, *next);
-                put_sized(out, |out| out.extend_from_slice(then_after));
+                open_pushes(out, *next, then_after);
                 out.extend_from_slice(frames);
             }
             Event::NextDate(date) => {
@@ -72,15 +84,34 @@ impl<'a> Event<'a> {
         });
     }
 
+    /// The frame of [`Event::Pushes`], whose `frames` are written in place. After an error `out` is as it was.
+    pub fn put_pushes(
+        out: &mut Vec<u8>,
+        next: Position,
+        then_after: &[u8],
+        frames: impl FnOnce(&mut Vec<u8>) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
+        let (start, mut outcome) = (out.len(), Ok(()));
+        put_packet(out, MessageKind::Async, |out| {
+            open_pushes(out, next, then_after);
+            outcome = frames(out);
+        });
+        outcome.inspect_err(|_| out.truncate(start))
+    }
+
     pub fn read(body: &'a [u8]) -> Result<Event<'a>, DecodeError> {
         let reader = &mut open_packet(body)?;
         Ok(match reader.fixed::<u8>()? {
-            1 => Event::Start {
-                afresh: reader.fixed::<u8>()? == 1,
-                at: read_position(reader)?,
-                end: read_position(reader)?,
-                runs: Runs::read(reader)?,
-            },
+            1 => {
+                let standing = reader.fixed::<u8>()?;
+                Event::Start {
+                    afresh: standing == AFRESH,
+                    repaired: standing == REPAIRED,
+                    at: read_position(reader)?,
+                    end: read_position(reader)?,
+                    runs: Runs::read(reader)?,
+                }
+            }
             2 => Event::Entries {
                 next: read_position(reader)?,
                 chunk: Chunk { start: read_position(reader)?, side: read_sized(reader)?, log: reader.rest() },
@@ -90,4 +121,10 @@ impl<'a> Event<'a> {
             _ => return Err(UNKNOWN),
         })
     }
+}
+
+fn open_pushes(out: &mut Vec<u8>, next: Position, then_after: &[u8]) {
+    out.push(3);
+    put_position(out, next);
+    put_sized(out, |out| out.extend_from_slice(then_after));
 }

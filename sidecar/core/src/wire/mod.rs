@@ -7,10 +7,10 @@ mod request;
 mod watermark;
 mod write;
 
-pub use change::{Call, LEADING_SHARD, Step, answer_frame, read_answer};
+pub use change::{Call, EarlyFlush, LEADING_SHARD, Step, answer_frame, read_answer};
 pub use event::Event;
 use foldhash::HashMap;
-pub use request::{End, History, LogDates, ReferenceFile, Request, Start};
+pub use request::{End, Flow, History, LogDates, ReferenceFile, Request, Start};
 use tickstack_kdb::ipc::{DecodeError, MessageKind, Reader, Shape, put_frame, put_name};
 use tickstack_kdb::{Kind, Symbol};
 pub use watermark::Watermark;
@@ -32,7 +32,10 @@ pub(crate) fn raise_marks(marks: &mut Marks, others: Marks) {
     }
 }
 
+/// In order, so that the same marks always give the same bytes.
 pub(crate) fn put_marks(out: &mut Vec<u8>, marks: &Marks) {
+    let mut marks = Vec::from_iter(marks);
+    marks.sort_unstable();
     out.extend_from_slice(&(marks.len() as u32).to_le_bytes());
     for (sym, sequence) in marks {
         put_name(out, sym);

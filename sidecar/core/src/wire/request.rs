@@ -19,7 +19,7 @@ pub enum Request<'a> {
     /// To a tickerplant: stream [`super::Event`]s with a subscriber's frames.
     Follow { from: Start, filter: Filter, synced_only: bool },
     /// To a tickerplant: stream [`super::Event`]s from as much of the log before `from` as still stands.
-    Resume { from: Option<Offset>, synced_only: bool },
+    Resume { from: Option<Offset>, flow: Flow },
     /// To a tickerplant: answer with its [`LogDates`].
     LogDates,
     /// To a tickerplant: answer in the same form with the closed dates that had rows.
@@ -47,6 +47,8 @@ pub enum Request<'a> {
     Reference { table: &'a [u8], known: u64 },
     /// To shard 0's rdb: answer with a list of tables, the rows logged to a reference table between two offsets.
     Upserts { table: &'a [u8], from: Offset, end: Offset },
+    /// To an rdb: answer with the announced batches that have reached it.
+    Batches,
     /// To shard 0's hdb: answer a serialised request for mounted history.
     Mounted(&'a [u8]),
 }
@@ -87,8 +89,8 @@ impl<'a> Request<'a> {
                 from.put(out);
                 filter.put(out);
             }
-            Request::Resume { from, synced_only } => {
-                out.extend_from_slice(&[VERSION, 5, from.is_some().into(), (*synced_only).into()]);
+            Request::Resume { from, flow } => {
+                out.extend_from_slice(&[VERSION, 5, from.is_some().into(), *flow as u8]);
                 from.iter().for_each(|from| from.put(out));
             }
             Request::LogDates => out.extend_from_slice(&[VERSION, 7]),
@@ -110,6 +112,7 @@ impl<'a> Request<'a> {
             Request::Inherit(producers) => out.extend([VERSION, 10].iter().chain(*producers)),
             Request::Change(call) => out.extend([VERSION, 12].iter().chain(*call)),
             Request::Mounted(request) => out.extend([VERSION, 16].iter().chain(*request)),
+            Request::Batches => out.extend_from_slice(&[VERSION, 30]),
             Request::Revision => out.extend_from_slice(&[VERSION, 13]),
             Request::Reference { table, known } => {
                 out.extend([VERSION, 14].iter().chain(&known.to_le_bytes()).chain(*table))
@@ -136,11 +139,15 @@ impl<'a> Request<'a> {
             [VERSION, 20] => Request::Broadcast(Watermark::read(&mut reader)?),
             [VERSION, 21] => Request::Watermarks,
             [VERSION, 5] => {
-                let [from, synced_only]: [u8; 2] = reader.fixed()?;
+                let [from, flow]: [u8; 2] = reader.fixed()?;
                 let from = (from == 1).then(|| Offset::read(&mut reader)).transpose()?;
-                Request::Resume { from, synced_only: synced_only == 1 }
+                Request::Resume {
+                    from,
+                    flow: *[Flow::AtOnce, Flow::Synced, Flow::Paced].get(usize::from(flow)).ok_or(UNKNOWN)?,
+                }
             }
             [VERSION, 6] => Request::History,
+            [VERSION, 30] => Request::Batches,
             [VERSION, 7] => Request::LogDates,
             [VERSION, 4] => {
                 Request::Query { scope: Scope::read(&mut reader)?, open: Date(reader.fixed()?), query: reader.rest() }
@@ -251,4 +258,14 @@ impl History {
         let mut date = || (reader.fixed::<u8>()? == 1).then(|| reader.fixed().map(Date)).transpose();
         Ok(History { served_through: date()?, readable_through: date()?, first: date()? })
     }
+}
+
+/// When a follower is sent a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    AtOnce,
+    /// Once no power loss can take it back.
+    Synced,
+    /// With others that come within a moment, or as soon as a query needs it.
+    Paced,
 }

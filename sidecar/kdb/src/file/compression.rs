@@ -2,6 +2,8 @@
 
 use std::io::Read;
 
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+
 use crate::ipc::{HEADER_BYTES, Header};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +65,25 @@ pub(super) fn expand(algorithm: u32, block: &[u8], plain: &mut [u8]) -> Option<u
         GZIP => miniz_oxide::inflate::decompress_slice_iter_to_slice(plain, [block].into_iter(), true, false).ok(),
         SNAPPY => snap::raw::Decoder::new().decompress(block, plain).ok(),
         LZ4 => lz4_flex::block::decompress_into(block, plain).ok(),
-        ZSTD => ruzstd::decoding::StreamingDecoder::new(block).ok()?.read_exact(plain).ok().map(|()| plain.len()),
+        ZSTD => expand_zstd(block, plain),
         _ => None,
+    }
+}
+
+/// The library's streaming decoder would first fill a window of whatever size the frame asks for.
+fn expand_zstd(mut block: &[u8], plain: &mut [u8]) -> Option<usize> {
+    let mut frame = FrameDecoder::new();
+    frame.init(&mut block).ok()?;
+    let is_finished = frame.decode_blocks(block, BlockDecodingStrategy::UptoBytes(plain.len() + 1)).ok()?;
+    (is_finished && frame.can_collect() == plain.len()).then(|| frame.read(plain).ok())?
+}
+
+/// The most plain bytes that an algorithm's format can get from a stored one.
+pub(super) fn greatest_ratio(algorithm: u32) -> u64 {
+    match u8::try_from(algorithm) {
+        Ok(STORED) => 1,
+        Ok(IPC | SNAPPY | LZ4) => 256,
+        Ok(GZIP) => 1032,
+        _ => 1 << 15,
     }
 }

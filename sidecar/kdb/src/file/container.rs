@@ -49,6 +49,10 @@ impl Container {
         if block_bytes == 0 || plain_bytes.div_ceil(block_bytes) != blocks.len() as u64 {
             return Err(damaged("its blocks do not add up to its length"));
         }
+        let most = |block: &Block| block.stored.len() as u64 * compression::greatest_ratio(block.algorithm);
+        if plain_bytes > blocks.iter().map(|block| most(block).min(block_bytes)).sum() {
+            return Err(damaged("its blocks are too short to hold its length"));
+        }
         Ok(Some(Container { plain_bytes: plain_bytes as usize, block_bytes: block_bytes as usize, blocks }))
     }
 

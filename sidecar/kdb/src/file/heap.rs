@@ -20,6 +20,11 @@ pub(super) const SHORT_BIAS: u8 = 127;
 /// How many of an entry's low bits are an offset. The rest are flags that reading does not need.
 pub(super) const OFFSET_BITS: u32 = 56;
 
+/// kdb+ stores a value once for neighbouring rows that share it. So a read may give more than the heap holds, but only
+/// by this much, and by this much more for each row.
+const MAX_REPEATED_BYTES: usize = 16 << 20;
+const MAX_REPEATED_BYTES_PER_ROW: usize = 1024;
+
 pub(super) struct Heap {
     path: PathBuf,
     file: Input,
@@ -50,7 +55,9 @@ impl Heap {
 
     pub fn rows(&self, entries: &[u64]) -> Result<List, FileError> {
         within(&self.path, || {
-            let mut walk = Walk { heap: self, file: self.file.cursor(), fuel: entries.len() + self.file.len() };
+            let bytes_left = self.file.len() + MAX_REPEATED_BYTES + MAX_REPEATED_BYTES_PER_ROW * entries.len();
+            let mut walk =
+                Walk { heap: self, file: self.file.cursor(), fuel: entries.len() + self.file.len(), bytes_left };
             // Rows are nearly always vectors of one fixed-width kind, which need no value built for each.
             let (mut items, mut bounds) = (Vector::empty(self.kind).into_data(), Vec::with_capacity(entries.len() + 1));
             bounds.push(0);
@@ -116,9 +123,20 @@ struct Walk<'a> {
     file: Cursor<'a>,
     /// How many more values may be read. Damaged offsets could otherwise multiply a small file without end.
     fuel: usize,
+    /// The same for the items of vectors.
+    bytes_left: usize,
 }
 
 impl Walk<'_> {
+    /// Counts items that are about to be copied, once they are known to be in the file.
+    #[inline]
+    fn spend(&mut self, head: &Head, width: usize) -> Result<(), Fault> {
+        let bytes = self.file.input.span(head.start, 0..head.count, width)?.len();
+        let too_many = || Fault::Unfit("its rows repeat long values too often to be read at once".into());
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_many)?;
+        Ok(())
+    }
+
     /// The items of the rows before the first that is not a vector of the heap's kind. Adds each row's end to `bounds`.
     fn leading_vectors<T: Pod>(&mut self, entries: &[u64], bounds: &mut Vec<usize>) -> Result<Buffer<T>, Fault> {
         let mut items = Vec::new();
@@ -127,6 +145,7 @@ impl Walk<'_> {
             if head.form == Form::Atom || head.code != self.heap.kind as u8 {
                 break;
             }
+            self.spend(&head, size_of::<T>())?;
             self.file.append(head.start, 0..head.count, &mut items)?;
             bounds.push(items.len());
         }
@@ -158,6 +177,7 @@ impl Walk<'_> {
 
     fn vector(&mut self, head: &Head) -> Result<Vector, Fault> {
         let (kind, all) = (head.kind().ok_or(Fault::Foreign)?, 0..head.count);
+        self.spend(head, kind.width().unwrap_or(size_of::<u32>()))?;
         if kind != Kind::Symbol {
             return self.file.vector(kind, head.start, slice::from_ref(&all));
         } else if head.count == 0 {

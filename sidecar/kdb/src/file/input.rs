@@ -13,6 +13,10 @@ use super::container::Container;
 use super::{Contents, Fault, damaged};
 use crate::{Buffer, Data, Kind, Vector, match_data};
 
+/// A read takes room for up to this many times a file's stored size at once, and for any more as it is filled.
+const BELIEVED_RATIO: usize = 64;
+const STEP_BYTES: usize = 1 << 20;
+
 pub(super) struct Input {
     stored: Contents,
     container: Option<Container>,
@@ -78,16 +82,22 @@ impl Cursor<'_> {
     /// Adds to `out` some `items` of the array at byte `start`.
     #[inline]
     pub fn append<T: Pod>(&mut self, start: usize, items: Range<usize>, out: &mut Vec<T>) -> Result<(), Fault> {
-        let (span, filled) = (self.input.span(start, items.clone(), size_of::<T>())?, out.len());
+        let mut span = self.input.span(start, items, size_of::<T>())?;
         if self.input.container.is_none()
             && let Ok(aligned) = bytemuck::try_cast_slice(&self.input.stored[span.clone()])
         {
             out.extend_from_slice(aligned);
             return Ok(());
         }
-        reserve(out, items.len())?;
-        out.resize(filled + items.len(), T::zeroed());
-        self.copy(span.start, bytemuck::cast_slice_mut(&mut out[filled..]))
+        // In steps, so that memory follows what the blocks expand to, and not what the file claims.
+        while !span.is_empty() {
+            let (filled, count) = (out.len(), span.len().min(STEP_BYTES) / size_of::<T>());
+            reserve(out, count)?;
+            out.resize(filled + count, T::zeroed());
+            self.copy(span.start, bytemuck::cast_slice_mut(&mut out[filled..]))?;
+            span.start += count * size_of::<T>();
+        }
+        Ok(())
     }
 
     /// The first `count` items of the array at byte `start`.
@@ -105,7 +115,8 @@ impl Cursor<'_> {
         // Checked first, so that no memory is sized by a count that the file cannot hold.
         self.input.span(start, 0..ranges.iter().map(|range| range.end).max().unwrap_or(0), size_of::<T>())?;
         let mut items = Vec::new();
-        reserve(&mut items, ranges.iter().map(Range::len).fold(0, usize::saturating_add))?;
+        let believed = self.input.stored.len().saturating_mul(BELIEVED_RATIO) / size_of::<T>();
+        reserve(&mut items, ranges.iter().map(Range::len).fold(0, usize::saturating_add).min(believed))?;
         ranges.iter().try_for_each(|range| self.append(start, range.clone(), &mut items))?;
         Ok(items.into())
     }
@@ -149,7 +160,7 @@ impl Cursor<'_> {
     }
 }
 
-/// A compressed file can claim far more than it holds.
+/// A compressed file can hold more than fits in memory.
 fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<(), Fault> {
     Ok(items.try_reserve(more).map_err(io::Error::from)?)
 }

@@ -20,6 +20,9 @@ pub enum ClientError {
     Closed,
     #[error("the server refused the login")]
     Refused,
+    /// Such as an HTTP server, whose reply is no capability.
+    #[error("the server does not speak kdb+ IPC")]
+    Foreign,
     #[error(transparent)]
     Frame(#[from] FrameError),
     /// The server answered with an error. The connection is still good.
@@ -63,8 +66,10 @@ impl Client {
         let stream = BufReader::with_capacity(1 << 16, layer(socket.try_clone()?).map_err(ClientError::Io)?);
         let mut client = Client { socket, stream, early: VecDeque::new() };
         client.send_frames(&login::request(user, password))?;
-        match client.stream.read_exact(&mut [0]).map_err(ClientError::from) {
+        let mut capability = [0];
+        match client.stream.read_exact(&mut capability).map_err(ClientError::from) {
             Err(ClientError::Closed) => return Err(ClientError::Refused),
+            Ok(()) if capability[0] > login::HIGHEST_CAPABILITY => return Err(ClientError::Foreign),
             accepted => accepted?,
         }
         client.socket.set_read_timeout(None)?;

@@ -42,10 +42,7 @@ impl Reader<'_> {
             } else {
                 buffer.extend_from_bytes(bytes);
             },
-            symbols => {
-                let mut names = Reader::new(bytes);
-                symbols.extend_with(count, || names.name().unwrap_or_default());
-            },
+            symbols => symbols.extend_from_names(count, bytes),
         );
         Ok(())
     }

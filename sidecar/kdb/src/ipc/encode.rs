@@ -71,7 +71,7 @@ fn put_vector(out: &mut Vec<u8>, vector: &Vector, attribute: Attribute, range: R
     match_data!(
         vector.data(),
         buffer => out.extend_from_slice(bytemuck::cast_slice(&buffer[range])),
-        symbols => symbols.codes()[range].iter().for_each(|&code| put_name(out, symbols.domain().name(code))),
+        symbols => symbols.domain().put_names(out, &symbols.codes()[range]),
     )
 }
 

@@ -2,7 +2,7 @@
 
 /// Compression, timestamps and guids; no messages over 2 GB.
 pub const CAPABILITY: u8 = 3;
-const HIGHEST_CAPABILITY: u8 = 6;
+pub(super) const HIGHEST_CAPABILITY: u8 = 6;
 
 /// Has no `Debug`, so that the password cannot reach a log.
 pub struct Login<'a> {

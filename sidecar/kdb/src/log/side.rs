@@ -6,7 +6,9 @@ use crate::ipc::{DecodeError, Reader, put_name};
 
 /// Added to a log's name to give its side file's.
 pub const SUFFIX: &str = ".side";
-pub const VERSION: u32 = 1;
+/// That of a file that a repair has written. Only it has lost messages and anchors.
+pub const VERSION: u32 = 2;
+const UNREPAIRED_VERSION: u32 = 1;
 const MAGIC: &[u8; 8] = b"tickside";
 /// Where the header says how much of the file is known to be on disk.
 pub const SYNC_MARK_AT: u64 = 12;
@@ -15,7 +17,16 @@ pub const HEADER_BYTES: usize = 24;
 pub const RECORD_PREFIX_BYTES: usize = 8;
 
 pub fn header(synced: u64) -> Vec<u8> {
+    [&MAGIC[..], &UNREPAIRED_VERSION.to_le_bytes(), &sync_mark(synced)].concat()
+}
+
+pub fn repaired_header(synced: u64) -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes(), &sync_mark(synced)].concat()
+}
+
+/// Whether its records may lie at other bytes than they were first written at.
+pub fn is_repaired(header: &[u8; HEADER_BYTES]) -> bool {
+    header[MAGIC.len()..].starts_with(&VERSION.to_le_bytes())
 }
 
 /// Says that the first `synced` bytes of the side file, and the messages they describe, are on disk.
@@ -36,7 +47,10 @@ pub enum HeaderError {
 pub fn parse_header(bytes: &[u8; HEADER_BYTES]) -> Result<u64, HeaderError> {
     let (version, mark) = bytes.strip_prefix(MAGIC).ok_or(HeaderError::Foreign)?.split_at(4);
     match bytemuck::pod_read_unaligned(version) {
-        VERSION => Ok(Some(bytemuck::pod_read_unaligned(&mark[..8])).filter(|&at| sync_mark(at) == mark).unwrap_or(0)),
+        UNREPAIRED_VERSION | VERSION => {
+            Ok(Some(bytemuck::pod_read_unaligned(&mark[..8])).filter(|&at| sync_mark(at) == mark).unwrap_or(0))
+        }
+        0 | 256.. => Err(HeaderError::Foreign),
         other => Err(HeaderError::Newer(other)),
     }
 }
@@ -51,7 +65,7 @@ pub fn checksums<R: Read>(mut file: R) -> impl Iterator<Item = u32> {
             file.read_exact(&mut record).ok().filter(|()| is_ours)?;
             let body = Record::len_at(&record)? - RECORD_PREFIX_BYTES;
             file.by_ref().take(body as u64).read_to_end(&mut record).ok()?;
-            if let Record::Message(extent, _) = Record::read(&mut Reader::new(&record)).ok()? {
+            if let Some(extent) = Record::read(&mut Reader::new(&record)).ok()?.extent() {
                 return Some(extent.checksum);
             }
         }
@@ -96,6 +110,30 @@ impl<'a> Arrivals<'a> {
         gaps.push(gap as u8);
     }
 
+    /// Appends the gaps from `last` through `more`, and returns the last of them all.
+    #[inline]
+    pub fn put_gaps(gaps: &mut Vec<u8>, mut last: i64, more: impl ExactSizeIterator<Item = i64>) -> i64 {
+        let (mut end, room) = (gaps.len(), 2 * more.len());
+        gaps.resize(end + room, 0);
+        for arrival in more {
+            let gap = (arrival - std::mem::replace(&mut last, arrival)) as u64;
+            if gap < 1 << 14 {
+                // Whether it takes one byte or two cannot be predicted, so there is no branch on that.
+                let is_long = u8::from(gap >= 0x80);
+                gaps[end..end + 2].copy_from_slice(&[gap as u8 | is_long << 7, (gap >> 7) as u8]);
+                end += 1 + usize::from(is_long);
+            } else {
+                let mut long = Vec::new();
+                Arrivals::put_gap(&mut long, gap);
+                gaps.resize(gaps.len() + long.len(), 0);
+                gaps[end..end + long.len()].copy_from_slice(&long);
+                end += long.len();
+            }
+        }
+        gaps.truncate(end);
+        last
+    }
+
     pub fn count(&self) -> usize {
         1 + self.gaps.iter().filter(|&&byte| byte < 0x80).count()
     }
@@ -116,6 +154,14 @@ impl<'a> Arrivals<'a> {
     }
 }
 
+/// What a feed said of a batch just before it sent it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Announcement {
+    pub id: i64,
+    /// A timestamp, by the feed's clock.
+    pub sent: i64,
+}
+
 /// What a router says of a batch of rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label<'a> {
@@ -124,6 +170,7 @@ pub struct Label<'a> {
     pub produced: Option<(Claim<'a>, i64)>,
     /// The rows of a reference table have no `sym` to be sharded by.
     pub is_reference: bool,
+    pub announced: Option<Announcement>,
     pub arrivals: Arrivals<'a>,
 }
 
@@ -147,6 +194,26 @@ pub enum Record<'a> {
     Switch(Origin, &'a [u8]),
     /// The producers of a shard that was removed.
     Inheritance(&'a [u8]),
+    /// A message with no rows, which a repair put in place of a damaged one so that the later keep their numbers.
+    Lost(Extent),
+    /// The next record lay at this byte before a repair that could not count the messages that it lost.
+    Anchor(u64),
+}
+
+impl Extent {
+    pub fn of(position: u64, message: &[u8]) -> Extent {
+        Extent { position, len: message.len() as u32, checksum: checksum(message) }
+    }
+
+    fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.position.to_le_bytes());
+        out.extend_from_slice(bytemuck::bytes_of(&[self.len, self.checksum]));
+    }
+
+    #[inline]
+    fn read(reader: &mut Reader) -> Result<Extent, DecodeError> {
+        Ok(Extent { position: reader.fixed()?, len: reader.fixed()?, checksum: reader.fixed()? })
+    }
 }
 
 impl Origin {
@@ -173,10 +240,17 @@ impl<'a> Claim<'a> {
 impl<'a> Label<'a> {
     pub fn put(&self, out: &mut Vec<u8>) {
         self.origin.put(out);
-        out.push(u8::from(self.produced.is_some()) | u8::from(self.is_reference) << 1);
+        out.push(
+            u8::from(self.produced.is_some())
+                | u8::from(self.is_reference) << 1
+                | u8::from(self.announced.is_some()) << 2,
+        );
         if let Some((claim, sequence)) = self.produced {
             claim.put(out);
             out.extend_from_slice(&sequence.to_le_bytes());
+        }
+        if let Some(Announcement { id, sent }) = self.announced {
+            out.extend_from_slice(bytemuck::bytes_of(&[id, sent]));
         }
         out.extend_from_slice(bytemuck::bytes_of(&[self.arrivals.first, self.arrivals.last]));
         out.extend_from_slice(&(self.arrivals.gaps.len() as u32).to_le_bytes());
@@ -187,21 +261,28 @@ impl<'a> Label<'a> {
     pub fn read(reader: &mut Reader<'a>) -> Result<Label<'a>, DecodeError> {
         let (origin, flags) = (Origin::read(reader)?, reader.fixed::<u8>()?);
         let produced = if flags & 1 == 0 { None } else { Some((Claim::read(reader)?, reader.fixed()?)) };
+        let announced =
+            if flags & 4 == 0 { None } else { Some(Announcement { id: reader.fixed()?, sent: reader.fixed()? }) };
         let (first, last, gaps) = (reader.fixed()?, reader.fixed()?, reader.fixed::<u32>()?);
         let arrivals = Arrivals { first, last, gaps: reader.take(gaps as usize)? };
-        Ok(Label { origin, produced, is_reference: flags & 2 != 0, arrivals })
+        Ok(Label { origin, produced, is_reference: flags & 2 != 0, announced, arrivals })
     }
 }
 
 impl<'a> Record<'a> {
+    /// `None` for the kinds that have no message in the log.
+    #[inline]
+    pub fn extent(&self) -> Option<Extent> {
+        if let Record::Message(extent, _) | Record::Lost(extent) = self { Some(*extent) } else { None }
+    }
+
     pub fn put(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[0; RECORD_PREFIX_BYTES]);
         match self {
             Record::Message(extent, label) => {
                 out.push(1);
-                out.extend_from_slice(&extent.position.to_le_bytes());
-                out.extend_from_slice(bytemuck::bytes_of(&[extent.len, extent.checksum]));
+                extent.put(out);
                 label.put(out);
             }
             Record::Claim(origin, claim) => {
@@ -225,6 +306,14 @@ impl<'a> Record<'a> {
             Record::Inheritance(producers) => {
                 out.push(6);
                 out.extend_from_slice(producers);
+            }
+            Record::Lost(extent) => {
+                out.push(7);
+                extent.put(out);
+            }
+            Record::Anchor(byte) => {
+                out.push(8);
+                out.extend_from_slice(&byte.to_le_bytes());
             }
         }
         let (prefix, body) = out[start..].split_at_mut(RECORD_PREFIX_BYTES);
@@ -257,15 +346,14 @@ impl<'a> Record<'a> {
         }
         let mut body = Reader::new(body);
         Ok(match body.fixed::<u8>()? {
-            1 => {
-                let extent = Extent { position: body.fixed()?, len: body.fixed()?, checksum: body.fixed()? };
-                Record::Message(extent, Label::read(&mut body)?)
-            }
+            1 => Record::Message(Extent::read(&mut body)?, Label::read(&mut body)?),
             2 => Record::Claim(Origin::read(&mut body)?, Claim::read(&mut body)?),
             3 => Record::Run(body.fixed()?),
             4 => Record::Checkpoint(body.rest()),
             5 => Record::Switch(Origin::read(&mut body)?, body.rest()),
             6 => Record::Inheritance(body.rest()),
+            7 => Record::Lost(Extent::read(&mut body)?),
+            8 => Record::Anchor(body.fixed()?),
             _ => return Err(DecodeError::Malformed("record: its kind is unknown")),
         })
     }

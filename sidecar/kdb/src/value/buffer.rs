@@ -97,6 +97,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Appends `count` items, asking `next` for each.
+    #[inline]
     pub fn extend_with(&mut self, count: usize, mut next: impl FnMut() -> T) {
         for slot in self.claim(count) {
             slot.write(next());
@@ -115,11 +116,27 @@ impl<T: Pod> Buffer<T> {
         if !claimed {
             let mut items = std::mem::take(self).into_vec();
             items.reserve(count);
+            #[cfg(target_os = "linux")]
+            prefer_huge_pages(&items);
             *self = items.into();
             self.memory.claimed.store(self.len + count, Ordering::Relaxed);
         }
         // SAFETY: the slots lie within the capacity, and no other buffer covers them or can claim them now.
         unsafe { std::slice::from_raw_parts_mut(self.memory.items.add(self.start + self.len).cast(), count) }
+    }
+}
+
+/// Faulting in a large column a small page at a time takes longer than filling it.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages<T>(items: &Vec<T>) {
+    /// So that the unused part of the last huge page is little beside it.
+    const LARGE_BYTES: usize = 8 << 20;
+    const PAGE_BYTES: usize = 4096;
+    let (start, bytes) = (items.as_ptr().cast::<u8>(), items.capacity() * size_of::<T>());
+    if bytes >= LARGE_BYTES {
+        let lead = start.addr() % PAGE_BYTES;
+        // SAFETY: this advice changes no contents, and fails harmlessly where it does not apply.
+        unsafe { libc::madvise(start.wrapping_sub(lead).cast_mut().cast(), lead + bytes, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod atom;
 mod buffer;
+mod domain;
 mod footprint;
 mod function;
 mod kind;
@@ -14,11 +15,12 @@ use std::sync::Arc;
 
 pub use atom::Atom;
 pub use buffer::Buffer;
+pub use domain::{AllNames, Domain, Name};
 pub use footprint::{Extent, held_bytes};
 pub use function::{Adverb, Function, Lambda};
 pub use kind::{Attribute, Kind};
 pub use list::List;
-pub use symbol::{Domain, Symbol, Symbols};
+pub use symbol::{Symbol, Symbols};
 pub use table::{Dict, ShapeError, Table};
 pub use vector::{Data, Vector};
 

@@ -1,15 +1,11 @@
 //! Symbols. In a vector each is a number in a domain of distinct names.
 
 use std::fmt;
-use std::hash::BuildHasher;
+
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-
-use super::Buffer;
-use super::footprint::Held;
+use super::{Buffer, Domain, Name};
 
 /// One name: any bytes but NUL, not always UTF-8. The empty name is the null.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,74 +54,6 @@ impl fmt::Debug for Symbol {
     }
 }
 
-/// Distinct names, numbered in order of first appearance. Equal numbers in one domain mean equal symbols.
-#[derive(Clone, Default)]
-pub struct Domain {
-    names: Names,
-    codes: HashTable<u32>,
-    hasher: RandomState,
-    held: Held,
-}
-
-/// A span, and a slot in the hash table.
-const BYTES_PER_NAME: usize = 24;
-
-#[derive(Clone, Default)]
-struct Names {
-    text: Vec<u8>,
-    spans: Vec<Range<usize>>,
-}
-
-impl Names {
-    #[inline]
-    fn get(&self, code: u32) -> &[u8] {
-        &self.text[self.spans[code as usize].clone()]
-    }
-}
-
-impl Domain {
-    pub fn len(&self) -> usize {
-        self.names.spans.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    #[inline]
-    pub fn name(&self, code: u32) -> &[u8] {
-        self.names.get(code)
-    }
-
-    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        (0..self.len() as u32).map(|code| self.name(code))
-    }
-
-    #[inline]
-    pub fn find(&self, name: &[u8]) -> Option<u32> {
-        self.codes.find(self.hasher.hash_one(name), |&code| self.name(code) == name).copied()
-    }
-
-    /// The number of `name`, adding it if need be. A shared domain is copied only to add to it.
-    #[inline]
-    pub fn intern(self: &mut Arc<Self>, name: &[u8]) -> u32 {
-        self.find(name).unwrap_or_else(|| self.intern_slowly(until_nul(name)))
-    }
-
-    #[cold]
-    fn intern_slowly(self: &mut Arc<Self>, name: &[u8]) -> u32 {
-        self.find(name).unwrap_or_else(|| {
-            let Domain { names, codes, hasher, held } = Arc::make_mut(self);
-            let code = u32::try_from(names.spans.len()).expect("memory runs out before 2^32 distinct symbols");
-            names.spans.push(names.text.len()..names.text.len() + name.len());
-            names.text.extend_from_slice(name);
-            codes.insert_unique(hasher.hash_one(name), code, |&code| hasher.hash_one(names.get(code)));
-            held.set(size_of::<Domain>() + names.text.capacity() + names.spans.capacity() * BYTES_PER_NAME);
-            code
-        })
-    }
-}
-
 /// A vector of symbols. The domain may hold names that the vector does not use.
 #[derive(Clone, Default)]
 pub struct Symbols {
@@ -171,9 +99,14 @@ impl Symbols {
         self.codes.push(self.domain.intern(name));
     }
 
-    /// Appends `count` names, asking `next` for each.
-    pub fn extend_with<'a>(&mut self, count: usize, mut next: impl FnMut() -> &'a [u8]) {
-        self.codes.extend_with(count, || self.domain.intern(next()));
+    /// Appends the `count` names in `bytes`, which end in NULs.
+    pub(crate) fn extend_from_names(&mut self, count: usize, bytes: &[u8]) {
+        /// Growing a table costs more than filling it, but a long vector may have few distinct names.
+        const LIKELY_DISTINCT: usize = 4096;
+        if self.domain.is_empty() && count > 4 {
+            self.domain = Arc::new(Domain::with_capacity(count.min(LIKELY_DISTINCT)));
+        }
+        self.domain.number_all(count, Name::all(bytes), &mut self.codes);
     }
 
     pub fn append(&mut self, other: &Symbols) {
@@ -183,9 +116,9 @@ impl Symbols {
             self.codes.extend_from_slice(&other.codes);
         } else if other.len() <= other.domain.len() {
             let mut names = other.iter();
-            self.extend_with(other.len(), || names.next().unwrap_or_default());
+            self.codes.extend_with(other.len(), || self.domain.intern(names.next().unwrap_or_default()));
         } else {
-            let translated: Vec<u32> = other.domain.names().map(|name| self.domain.intern(name)).collect();
+            let translated = self.domain.take_in(&other.domain);
             let mut codes = other.codes.iter();
             self.codes.extend_with(other.len(), || codes.next().map_or(0, |&code| translated[code as usize]));
         }

@@ -25,6 +25,16 @@ fn a_log_gives_its_whole_messages_and_says_how_it_ends() {
     assert!(matches!(LogReader::new(&b"time,sym\n"[..]), Err(LogError::NotALog)));
 }
 
+#[test]
+fn gaps_of_any_size_are_written_together_as_they_are_one_by_one() {
+    let sizes = [1, 127, 128, 1 << 40, 32, (1 << 14) - 1, 1 << 14, 1 << 21, 300];
+    let (mut together, mut apart) = (vec![7], vec![7]);
+    sizes.into_iter().for_each(|gap| Arrivals::put_gap(&mut apart, gap as u64));
+    let arrivals = (0..sizes.len()).map(|last| 5 + sizes[..=last].iter().sum::<i64>());
+    assert_eq!(Arrivals::put_gaps(&mut together, 5, arrivals), 5 + sizes.iter().sum::<i64>());
+    assert_eq!(together, apart);
+}
+
 /// These bytes are format version 1. Stored data depends on them, so they never change.
 #[test]
 fn side_records_have_the_documented_bytes() {
@@ -36,7 +46,7 @@ fn side_records_have_the_documented_bytes() {
     let (origin, claim) = (Origin { sender: 1, sequence: 2 }, Claim { producer: b"p", token: 3 });
     let message = Record::Message(
         Extent { position: 8, len: 9, checksum: 10 },
-        Label { origin, produced: Some((claim, 4)), is_reference: false, arrivals },
+        Label { origin, produced: Some((claim, 4)), is_reference: false, announced: None, arrivals },
     );
     let cases = [
         (
@@ -47,7 +57,7 @@ fn side_records_have_the_documented_bytes() {
         (
             Record::Message(
                 Extent { position: 8, len: 9, checksum: 10 },
-                Label { origin, produced: None, is_reference: true, arrivals },
+                Label { origin, produced: None, is_reference: true, announced: None, arrivals },
             ),
             "01 0800000000000000 09000000 0a000000 0100000000000000 0200000000000000 02 \
                    0500000000000000 5101000000000000 03000000 20ac02",
@@ -57,6 +67,8 @@ fn side_records_have_the_documented_bytes() {
         (Record::Checkpoint(b"ab"), "04 6162"),
         (Record::Switch(origin, b"ab"), "05 0100000000000000 0200000000000000 6162"),
         (Record::Inheritance(b"ab"), "06 6162"),
+        (Record::Lost(Extent { position: 8, len: 2, checksum: 3 }), "07 0800000000000000 02000000 03000000"),
+        (Record::Anchor(9), "08 0900000000000000"),
     ];
     for (record, body) in cases {
         let (body, mut bytes) = (hex::decode(body.replace(' ', "")).unwrap(), Vec::new());
@@ -80,6 +92,6 @@ fn a_side_header_tells_foreign_newer_and_torn_apart() {
     };
     assert_eq!(with(0, b't'), Ok(99));
     assert_eq!(with(0, b'T'), Err(HeaderError::Foreign));
-    assert_eq!(with(8, 2), Err(HeaderError::Newer(2)));
+    assert_eq!(with(8, 3), Err(HeaderError::Newer(3)));
     assert_eq!(with(12, 98), Ok(0));
 }

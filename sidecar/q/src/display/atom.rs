@@ -1,11 +1,15 @@
 //! One atom as text.
 
 use std::cell::Cell;
+use std::fmt::{Display, LowerExp};
 
 use tickstack_kdb::{Atom, NANOS_PER_DAY};
 
 use crate::kernel::num::Num;
 use crate::kernel::temporal::{MILLISECOND, SECOND, civil};
+
+/// A precision that `\P` never sets.
+pub(super) const EXACT: usize = 0;
 
 thread_local! {
     static PRECISION: Cell<usize> = const { Cell::new(7) };
@@ -21,8 +25,11 @@ pub(crate) fn set_precision(digits: usize) {
 }
 
 /// As C's `%g`.
-fn float(value: f64) -> String {
+fn float<F: Display + LowerExp>(value: F) -> String {
     let digits = precision();
+    if digits == EXACT {
+        return shortest(value);
+    }
     let trimmed = |text: &str| {
         if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text.to_owned() }
     };
@@ -33,6 +40,16 @@ fn float(value: f64) -> String {
             trimmed(&format!("{value:.*}", (digits as i32 - 1 - exponent) as usize))
         }
         exponent => format!("{}e{exponent:+03}", trimmed(mantissa)),
+    }
+}
+
+/// In the form of `%.17g`.
+fn shortest<F: Display + LowerExp>(value: F) -> String {
+    let scientific = format!("{value:e}");
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
+    match exponent.parse::<i32>().unwrap_or(0) {
+        -4..17 => value.to_string(),
+        exponent => format!("{mantissa}e{exponent:+03}"),
     }
 }
 
@@ -96,7 +113,7 @@ pub(crate) fn atom_bytes(atom: &Atom) -> Vec<u8> {
         Atom::Short(number) => number.to_string(),
         Atom::Int(number) => number.to_string(),
         Atom::Long(number) => number.to_string(),
-        Atom::Real(number) => float(number.into()),
+        Atom::Real(number) => float(number),
         Atom::Float(number) => float(number),
         Atom::Timestamp(nanos) => {
             format!("{}D{}", date(nanos.div_euclid(NANOS_PER_DAY)), time_of_day(nanos.rem_euclid(NANOS_PER_DAY)))

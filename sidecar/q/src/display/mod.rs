@@ -1,7 +1,8 @@
-//! Values as text, the way the q console writes them; and in `plain` and `json`, for programs outside q.
+//! Values as text, the way the q console writes them; and in `plain`, `json` and `csv`, for programs outside q.
 
 mod atom;
 mod console;
+pub mod csv;
 pub mod json;
 mod line;
 pub mod plain;
@@ -39,6 +40,20 @@ pub fn console(value: &Value, size: Size) -> String {
 /// One line, as `.Q.s1` gives, however long.
 pub fn line(value: &Value) -> String {
     lossy(line_bytes(value))
+}
+
+/// The same, but it stops soon after `width` bytes.
+pub fn line_within(value: &Value, width: usize) -> String {
+    lossy(line::line_within(value, width))
+}
+
+/// Within `work`, a float has as many digits as it takes to read back as itself.
+pub fn exactly<T>(work: impl FnOnce() -> T) -> T {
+    let outer = precision();
+    set_precision(atom::EXACT);
+    let done = work();
+    set_precision(outer);
+    done
 }
 
 /// What `string` gives: no suffix, no backtick, and nothing for a null.

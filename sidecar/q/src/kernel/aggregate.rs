@@ -5,6 +5,7 @@ use tickstack_kdb::{Kind, Value};
 use super::atomic::{Binary, Unary};
 use super::list::{self, is_atom, items};
 use super::num::{self, Items, Num, atom, float, kind_of, simple_kind};
+use super::simd::vectorised;
 use super::{arithmetic, cast, compare, math, sort, table};
 use crate::budget::{reserve, spend, tick};
 use crate::{Result, fail, with_storage};
@@ -83,9 +84,32 @@ pub fn highest<T: Num>(kind: Kind) -> T {
     if kind == Kind::Boolean { T::from_i64(1) } else { T::INFINITY }
 }
 
+/// Folds in several lanes, as [`total`] does.
+#[inline]
+fn extreme<T: Num>(items: &[T], start: T, better: impl Fn(T, T) -> T) -> T {
+    let (chunks, rest) = items.as_chunks::<8>();
+    let lanes = vectorised(
+        #[inline(always)]
+        || {
+            let mut lanes = [start; 8];
+            for chunk in chunks {
+                for (lane, &item) in lanes.iter_mut().zip(chunk) {
+                    *lane = better(*lane, item);
+                }
+            }
+            lanes
+        },
+    );
+    lanes.iter().chain(rest).fold(start, |best, &item| better(best, item))
+}
+
 pub fn min(x: &Value) -> Result<Value> {
     fn least<T: Num>(kind: Kind, items: &[T]) -> T {
-        items.iter().fold(highest(kind), |least, &item| if item < least && !item.is_null() { item } else { least })
+        extreme(
+            items,
+            highest(kind),
+            |least, item| if item < least && (T::FLOAT || !item.is_null()) { item } else { least },
+        )
     }
     let simple = |x: &Value| match kind_of(x)? {
         kind if is_atom(x) && kind != Kind::Symbol => Ok(x.clone()),
@@ -96,7 +120,7 @@ pub fn min(x: &Value) -> Result<Value> {
 
 pub fn max(x: &Value) -> Result<Value> {
     fn greatest<T: Num>(items: &[T]) -> T {
-        items.iter().fold(T::NEG_INFINITY, |greatest, &item| if item > greatest { item } else { greatest })
+        extreme(items, T::NEG_INFINITY, |greatest, item| if item > greatest { item } else { greatest })
     }
     let simple = |x: &Value| match kind_of(x)? {
         kind if is_atom(x) && kind != Kind::Symbol => Ok(x.clone()),
@@ -159,14 +183,17 @@ pub fn med(x: &Value) -> Result<Value> {
         Value::Atom(_) | Value::Vector(_) => {
             reserve(x.count(), 2 * size_of::<f64>())?;
             // Integers compare faster than floats with nulls. An ordinal's bits are turned back the way they came.
-            let mut items: Vec<i64> = Items::<f64>::of(x)?.as_slice().iter().map(|item| item.ordinal()).collect();
+            let mut items = match Items::<f64>::of(x)?.map(f64::ordinal)? {
+                Items::One(item) => vec![item],
+                Items::Many(items) => items.into_owned(),
+            };
             let item = |ordinal: i64| f64::from_bits((ordinal ^ ((ordinal >> 63) & i64::MAX)) as u64);
             let count = items.len();
             if count == 0 {
                 return Ok(float(f64::NAN));
             }
             let (below, &mut upper, _) = items.select_nth_unstable(count / 2);
-            let lower = below.iter().copied().max().filter(|_| count.is_multiple_of(2));
+            let lower = count.is_multiple_of(2).then(|| extreme(below, i64::MIN, i64::max));
             Ok(float(mean(&[lower.unwrap_or(upper), upper].map(item))))
         }
         _ => avg(&list::pick(&sort::sort(x, false)?, &middles(x.count()))?),

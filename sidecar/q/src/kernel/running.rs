@@ -30,7 +30,7 @@ fn running(x: &Value, pair: Binary, simple: Unary) -> Result<Value> {
 
 /// Accumulates `step` from `state`, which a null leaves as it is.
 fn scan<T: Num>(x: &Value, kind: Kind, mut state: T, step: impl Fn(T, T) -> T) -> Result<Value> {
-    num::map(x, kind, |item: T| {
+    num::map(x, kind, move |item: T| {
         if !item.is_null() {
             state = step(state, item);
         }

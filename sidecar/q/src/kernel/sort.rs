@@ -45,7 +45,8 @@ fn sort_keys(list: &Value) -> Result<Vec<i64>> {
         let mut ranked: Vec<usize> = (0..groups.len()).collect();
         match list::pick(list, &groups.firsts)? {
             Value::Vector(ref distinct) if let Data::Symbols(names) = distinct.data() => {
-                ranked.sort_by_key(|&id| names.get(id))
+                let (codes, domain) = (&names.codes()[..], names.domain());
+                ranked.sort_by(|&id, &other| domain.compare(codes[id], codes[other]))
             }
             distinct => {
                 reserve(distinct.count(), size_of::<Value>())?;
@@ -74,40 +75,53 @@ pub fn grade(list: &Value, descending: bool) -> Result<Vec<i64>> {
         _ if list.is_list() => std::slice::from_ref(list),
         _ => return fail("rank"),
     };
-    let mut indices = list::indices(list.count(), |index| index as i64)?;
+    let mut order = unsorted(list.count())?;
     for column in columns.iter().rev() {
-        let keys = sort_keys(column)?;
-        reserve(keys.len(), 5 * size_of::<i64>())?;
-        let flip = if descending { -1 } else { 0 };
-        let mut pairs: Vec<(i64, i64)> = indices.iter().map(|&index| (keys[index as usize] ^ flip, index)).collect();
-        sort_pairs(&mut pairs)?;
-        indices.iter_mut().zip(pairs).for_each(|(index, pair)| *index = pair.1);
+        let mut keys = sort_keys(column)?;
+        if descending {
+            keys.iter_mut().for_each(|key| *key = !*key);
+        }
+        sort_by_keys(&mut order, &keys)?;
     }
-    Ok(indices)
+    list::indices(order.len(), |index| order[index].into())
 }
 
-/// A radix sort by the first of each pair, over only the bits in which they differ.
-fn sort_pairs(pairs: &mut Vec<(i64, i64)>) -> Result<()> {
+/// The order of `count` items as they lie, for [`sort_by_keys`].
+pub fn unsorted(count: usize) -> Result<Vec<u32>> {
+    reserve(count, size_of::<u32>())?;
+    u32::try_from(count).map_or_else(|_| fail("limit"), |count| Ok(Vec::from_iter(0..count)))
+}
+
+/// Sorts `order`, which has each index of `keys` once. It is a radix sort, over only the bits in which keys differ.
+pub fn sort_by_keys(order: &mut [u32], keys: &[i64]) -> Result<()> {
     const BITS: u32 = 11;
-    if pairs.len() < 1 << BITS || pairs.is_sorted_by_key(|pair| pair.0) {
-        pairs.sort_by_key(|pair| pair.0);
+    reserve(order.len(), 2 * size_of::<u64>())?;
+    if order.len() < 1 << (BITS - 2) || order.is_sorted_by_key(|&index| keys[index as usize]) {
+        order.sort_by_key(|&index| keys[index as usize]);
         return Ok(());
     }
-    let (lowest, highest) =
-        pairs.iter().fold((i64::MAX, i64::MIN), |(low, high), pair| (low.min(pair.0), high.max(pair.0)));
-    let mut spare = vec![(0, 0); pairs.len()];
-    for shift in (0..u64::BITS - highest.abs_diff(lowest).leading_zeros()).step_by(BITS as usize) {
-        spend(pairs.len())?;
-        let digit = |key: i64| (key.abs_diff(lowest) >> shift) as usize % (1 << BITS);
-        let mut starts = vec![0; 1 << BITS];
-        pairs.iter().for_each(|pair| starts[digit(pair.0)] += 1);
-        starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        for &pair in pairs.iter() {
-            let start = &mut starts[digit(pair.0)];
-            spare[*start] = pair;
-            *start += 1;
+    let widen = |(low, high, bits): (i64, i64, i64), &key: &i64| (low.min(key), high.max(key), bits | key ^ keys[0]);
+    let (lowest, highest, differing) = keys.iter().fold((i64::MAX, i64::MIN, 0), widen);
+    let (end, index_bits) = (highest.abs_diff(lowest).ilog2() + 1, order.len().ilog2() + 1);
+    let (mut words, mut spare) = (vec![0u64; order.len()], vec![0u64; order.len()]);
+    // Each word holds an index, and above it as much of its key as fits.
+    for from in (differing.trailing_zeros()..end).step_by((u64::BITS - index_bits) as usize) {
+        for (word, &index) in words.iter_mut().zip(&*order) {
+            *word = keys[index as usize].abs_diff(lowest) >> from << index_bits | u64::from(index);
         }
-        std::mem::swap(pairs, &mut spare);
+        for shift in (index_bits..u64::BITS.min(index_bits + end - from)).step_by(BITS as usize) {
+            spend(words.len())?;
+            let (digit, mut starts) = (|word: u64| (word >> shift) as usize % (1 << BITS), [0u32; 1 << BITS]);
+            words.iter().for_each(|&word| starts[digit(word)] += 1);
+            starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+            for &word in &words {
+                let start = &mut starts[digit(word)];
+                spare[*start as usize] = word;
+                *start += 1;
+            }
+            std::mem::swap(&mut words, &mut spare);
+        }
+        order.iter_mut().zip(&words).for_each(|(index, word)| *index = (word & ((1 << index_bits) - 1)) as u32);
     }
     Ok(())
 }

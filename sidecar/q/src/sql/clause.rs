@@ -4,7 +4,7 @@ use tickstack_kdb::{Kind, Symbol, Value};
 
 use crate::Result;
 use crate::builtin::{name_of, op};
-use crate::kernel::list::{is_empty_list, items};
+use crate::kernel::list::{self, is_empty_list, items};
 use crate::kernel::table;
 
 /// A by or select phrase: named expressions, one with no name, or none.
@@ -40,15 +40,18 @@ impl Clause {
 
 /// The function and arguments of a parse tree that is neither a name nor a constant.
 pub fn call(tree: &Value) -> Option<(Value, Vec<Value>)> {
-    let is_call = tree.count() > 1 && (matches!(tree, Value::List(_)) || tree.type_code() == Kind::Symbol as i8);
-    Some((tree.item(0).filter(|_| is_call)?, tree.items().skip(1).collect()))
+    is_call(tree).then(|| (list::item(tree, 0), (1..tree.count()).map(|index| list::item(tree, index)).collect()))
+}
+
+fn is_call(tree: &Value) -> bool {
+    tree.count() > 1 && (matches!(tree, Value::List(_)) || tree.type_code() == Kind::Symbol as i8)
 }
 
 /// Visits each name in a parse tree, up to any dot: `time.minute` needs `time`.
 pub fn names_in(tree: &Value, visit: &mut dyn FnMut(&[u8])) {
     if let Some(name) = tree.as_symbol() {
         visit(name.split(|&byte| byte == b'.').next().unwrap_or_default());
-    } else if call(tree).is_some() {
+    } else if is_call(tree) {
         tree.items().for_each(|part| names_in(&part, visit));
     }
 }

@@ -15,6 +15,7 @@ use tickstack_kdb::Value;
 pub use self::as_of::{Matched, Moments, Search, as_of};
 pub use self::clause::{Clause, call, is_aggregate, names_in};
 pub use self::select::{in_key_order, limited};
+pub use self::stored::StoredJoin;
 pub(crate) use self::stored::join_to_stored;
 pub(crate) use self::update::update;
 use crate::kernel::list::{self, is_empty_list, items};
@@ -85,6 +86,15 @@ impl Query {
         Ok(query)
     }
 
+    fn check_names(&self) -> Result<()> {
+        if let (Some(keys), columns) = (self.keys()?, Clause::new(&self.columns)?)
+            && let Some((name, _)) = columns.named().find(|(name, _)| keys.named().any(|(key, _)| key == *name))
+        {
+            return Err(Error::signal(format!("dup names for cols/groups {name}")));
+        }
+        Ok(())
+    }
+
     /// Every expression in it.
     pub fn trees(&self) -> Result<Vec<Value>> {
         let (by, columns) = (Clause::new(&self.by)?.trees, Clause::new(&self.columns)?.trees);
@@ -128,11 +138,7 @@ pub(crate) fn select(evaluator: &mut Evaluator, args: &[Value]) -> Result<Value>
         }
         [source, clauses @ ..] => {
             let query = Query::new(clauses)?;
-            if let (Some(keys), columns) = (query.keys()?, Clause::new(&query.columns)?)
-                && let Some((name, _)) = columns.named().find(|(name, _)| keys.named().any(|(key, _)| key == *name))
-            {
-                return Err(Error::signal(format!("dup names for cols/groups {name}")));
-            }
+            query.check_names()?;
             evaluator.select_from(source, &query)
         }
         [] => fail("rank"),

@@ -9,8 +9,17 @@ use crate::kernel::{group, table};
 use crate::syntax::Form;
 use crate::{Columns, Evaluator, Expression, Result};
 
+/// `aj` of two stored tables. Each side's query has only constraints and a choice of columns.
+pub struct StoredJoin {
+    pub names: Vec<Symbol>,
+    pub left: (Symbol, Query),
+    pub right: (Symbol, Query),
+    /// What is selected from its result. It has no order or limit.
+    pub then: Option<Query>,
+}
+
 /// The result of a call of `keyword`, if that is a join whose right side is written as a stored table or as a
-/// `select` from one.
+/// `select` from one, or a `select` from such an `aj`.
 pub(crate) fn join_to_stored(
     evaluator: &mut Evaluator,
     keyword: &str,
@@ -18,11 +27,13 @@ pub(crate) fn join_to_stored(
     columns: &dyn Columns,
 ) -> Result<Option<Value>> {
     match (keyword, args) {
-        ("aj" | "aj0" | "ajf" | "ajf0", [names, left, right]) => {
-            let Some((name, query)) = stored_query(evaluator, right, columns)? else { return Ok(None) };
-            let left = evaluator.evaluate(left, columns)?;
-            let args = [evaluator.evaluate(names, columns)?, left, Value::symbol(name)];
-            as_of::aj_to_query(evaluator, keyword, &args, &query).map(Some)
+        ("aj" | "aj0" | "ajf" | "ajf0", _) => as_of_to_stored(evaluator, (keyword, args), columns, None),
+        ("?", [Expression { form: Form::Apply(function, joined), .. }, clauses @ ..])
+            if function.as_constant().and_then(builtin::name_of) == Some("aj") =>
+        {
+            let Some(then) = constant_query(clauses)? else { return Ok(None) };
+            then.check_names()?;
+            as_of_to_stored(evaluator, ("aj", joined), columns, Some(then))
         }
         ("wj" | "wj1", [windows, names, left, Expression { form: Form::Apply(enlist, parts), .. }])
             if enlist.as_constant() == Some(&op::ENLIST) && parts.len() > 1 =>
@@ -42,6 +53,38 @@ pub(crate) fn join_to_stored(
     }
 }
 
+fn as_of_to_stored(
+    evaluator: &mut Evaluator,
+    (keyword, args): (&str, &[Expression]),
+    columns: &dyn Columns,
+    then: Option<Query>,
+) -> Result<Option<Value>> {
+    let [names, left, right] = args else { return Ok(None) };
+    let Some((name, query)) = stored_query(evaluator, right, columns)? else { return Ok(None) };
+    if keyword == "aj"
+        && let Some(Ok(names)) = names.as_constant().map(table::names)
+        && let Some(left) = stored_query(evaluator, left, columns)?
+        && let join =
+            (StoredJoin { names: names.to_vec(), left, right: (name.clone(), query.clone()), then: then.clone() })
+        && let Some(result) = evaluator.host().join(&join, evaluator)?
+    {
+        return Ok(Some(result));
+    }
+    let left = evaluator.evaluate(left, columns)?;
+    let args = [evaluator.evaluate(names, columns)?, left, Value::symbol(name)];
+    let joined = as_of::aj_to_query(evaluator, keyword, &args, &query)?;
+    match then {
+        Some(then) => evaluator.select_from(&joined, &then).map(Some),
+        None => Ok(Some(joined)),
+    }
+}
+
+/// The query of a `select` that was written out, with no order or limit.
+fn constant_query(clauses: &[Expression]) -> Result<Option<Query>> {
+    let clauses: Option<Vec<Value>> = clauses.iter().map(|clause| clause.as_constant().cloned()).collect();
+    clauses.filter(|clauses| clauses.len() == 3).map(|clauses| Query::new(&clauses)).transpose()
+}
+
 /// The table and query of an expression that only chooses rows and columns of a stored table.
 fn stored_query(
     evaluator: &mut Evaluator,
@@ -50,9 +93,8 @@ fn stored_query(
 ) -> Result<Option<(Symbol, Query)>> {
     let (source, query) = match &expression.form {
         Form::Apply(function, args) if function.as_constant() == Some(&op::QUERY) && args.len() == 4 => {
-            let clauses: Option<Vec<Value>> = args[1..].iter().map(|arg| arg.as_constant().cloned()).collect();
-            let Some(clauses) = clauses else { return Ok(None) };
-            (&args[0], Query::new(&clauses)?)
+            let Some(query) = constant_query(&args[1..])? else { return Ok(None) };
+            (&args[0], query)
         }
         _ => (expression, Query::default()),
     };

@@ -38,7 +38,9 @@ pub(super) enum MountRequest {
 impl MountRequest {
     /// For a request that has an answer only while there are mounts.
     pub fn ask(&self, shards: &dyn Shards) -> Result<Value> {
-        shards.ask_mounts(&self.to_value())?.ok_or_else(|| Error::new("mismatch", "no history is mounted any more"))
+        shards
+            .ask_mounts(&self.to_value())?
+            .ok_or_else(|| Error::new("mismatch", "mounted history cannot be reached, or is mounted no more"))
     }
 
     pub fn to_value(&self) -> Value {

@@ -15,7 +15,7 @@ use tickstack_q::{Evaluator, Expression, Query, Result};
 pub(crate) use self::aggregates::{Aggregate, Aggregates};
 pub(crate) use self::dates::dates_meeting;
 use self::tree::{AGGREGATES, Judge, builtin_call, fby_sym, rewrite};
-pub(crate) use self::tree::{Named, apply, uses_row_numbers};
+pub(crate) use self::tree::{Named, apply, is_by_sym_alone, mentions_only, uses_row_numbers};
 use crate::request::Work;
 
 /// A query, divided between the shards and the gateway.
@@ -46,12 +46,10 @@ type Subquery<'a> = &'a dyn Fn(&mut Evaluator, &Query) -> Result<Value>;
 impl Plan {
     /// Sends down the leading constraints that look at one row at a time.
     pub fn new(evaluator: &mut Evaluator, schema: &Table, query: &Query, subquery: Subquery) -> Result<Plan> {
-        let needs_numbers = query.trees()?.iter().any(uses_row_numbers);
-        let (judge, names) = (Judge::new(schema)?, schema.names().to_vec());
-        let mut plan = Plan { judge, names, sent: Vec::new(), rest: query.clone(), needs_numbers };
+        let mut plan = Plan::unsent(schema, query)?;
         while let Some(constraint) = plan.rest.constraints.first_mut() {
             // As on an hdb, `i` does not count the dates that are ruled out first.
-            if needs_numbers
+            if plan.needs_numbers
                 && (uses_row_numbers(constraint) || plan.judge.columns_in([&*constraint]) != [Symbol::new("date")])
             {
                 break;
@@ -64,6 +62,29 @@ impl Plan {
             plan.rest.constraints.remove(0);
         }
         Ok(plan)
+    }
+
+    /// The constraints as the shards would apply them, if each looks at one row at a time and calls only pure built-ins.
+    pub fn row_tests(evaluator: &mut Evaluator, schema: &Table, constraints: &[Value]) -> Result<Option<Vec<Value>>> {
+        let plan = Plan::unsent(schema, &Query { constraints: constraints.into(), ..Query::default() })?;
+        let tests = if plan.needs_numbers { None } else { plan.portable(evaluator, constraints)? };
+        Ok(tests.filter(|tests| tests.iter().all(|test| plan.is_row_test(evaluator, test))))
+    }
+
+    /// A query that only groups by `sym`, as the shards would run it, and the columns that it reads.
+    pub fn by_symbol(evaluator: &mut Evaluator, schema: &Table, query: &Query) -> Result<Option<(Query, Vec<Symbol>)>> {
+        let plan = Plan::unsent(schema, query)?;
+        if plan.needs_numbers || !is_by_sym_alone(query)? {
+            return Ok(None);
+        }
+        let Some(Method::PerSymbol(query)) = plan.per_symbol(evaluator)? else { return Ok(None) };
+        Ok(Some((query, plan.columns()?)))
+    }
+
+    fn unsent(schema: &Table, query: &Query) -> Result<Plan> {
+        let needs_numbers = query.trees()?.iter().any(uses_row_numbers);
+        let (judge, names) = (Judge::new(schema)?, schema.names().to_vec());
+        Ok(Plan { judge, names, sent: Vec::new(), rest: query.clone(), needs_numbers })
     }
 
     fn is_row_test(&self, evaluator: &mut Evaluator, tree: &Value) -> bool {

@@ -6,7 +6,7 @@ use tickstack_q::kernel::cast;
 use tickstack_q::kernel::list::{self, is_atom};
 use tickstack_q::kernel::num::{is_float, simple_kind};
 use tickstack_q::sql::{call, names_in};
-use tickstack_q::{Columns, Evaluator, Expression, Result};
+use tickstack_q::{Columns, Evaluator, Expression, Query, Result};
 
 use crate::gather::nulls;
 
@@ -105,6 +105,17 @@ pub(super) fn rewrite(tree: &Value, change: &mut dyn FnMut(&Value) -> Result<Opt
         }
         (None, None) => Ok(tree.clone()),
     }
+}
+
+pub(crate) fn mentions_only(tree: &Value, column: &str) -> bool {
+    let mut only = true;
+    names_in(tree, &mut |name| only &= name == column.as_bytes());
+    only
+}
+
+/// Whether the query needs only each symbol's own rows in order, and not the order among symbols.
+pub(crate) fn is_by_sym_alone(query: &Query) -> Result<bool> {
+    Ok(query.constraints.is_empty() && query.keys()?.is_some_and(|keys| keys.trees == [Value::symbol("sym")]))
 }
 
 /// Whether a tree reads row numbers. Counting them is the same anywhere.

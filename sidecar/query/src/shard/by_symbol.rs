@@ -96,7 +96,7 @@ impl BySymbol {
         let Lists { rows, by_code, in_name_order } = &mut *self.lists.write().expect("never poisoned");
         if by_code.len() < syms.domain().len() {
             in_name_order.extend(by_code.len() as u32..syms.domain().len() as u32);
-            in_name_order.sort_by_key(|&code| syms.domain().name(code));
+            in_name_order.sort_by(|&code, &other| syms.domain().compare(code, other));
             by_code.resize_with(syms.domain().len(), List::default);
         }
         for &code in syms.codes().iter().skip(*rows).take(self.step_rows) {

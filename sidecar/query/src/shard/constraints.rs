@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tickstack_kdb::{Date, Kind, Table, Value};
 use tickstack_q::kernel::num::Items;
-use tickstack_q::sql::names_in;
+
 use tickstack_q::{Columns, Evaluator, Expression, Result};
 
 use super::block::prepare;
 use super::time::Period;
 use crate::piece::{symbols_of, vocabulary};
+use crate::plan::mentions_only;
 use crate::request::{Scan, Work};
 
 /// For one part.
@@ -31,12 +32,6 @@ impl Columns for Only {
     fn column(&self, name: &[u8]) -> Option<Result<Value>> {
         (name == self.0.as_bytes()).then(|| Ok(self.1.clone()))
     }
-}
-
-pub(super) fn mentions_only(tree: &Value, column: &str) -> bool {
-    let mut only = true;
-    names_in(tree, &mut |name| only &= name == column.as_bytes());
-    only
 }
 
 /// Those of `dates` that the constraints on `date` alone leave.

@@ -238,7 +238,7 @@ impl<'a> Filter<'a> {
 }
 
 /// Of some rows that are in order of arrival, those with a higher number than `after`.
-fn arrived_after(part: &Part, rows: Range<usize>, after: Option<i64>) -> Result<Range<usize>> {
+pub(super) fn arrived_after(part: &Part, rows: Range<usize>, after: Option<i64>) -> Result<Range<usize>> {
     let Some(after) = after else { return Ok(rows) };
     let mut unknown = rows.clone();
     while !unknown.is_empty() {

@@ -8,14 +8,15 @@ use foldhash::HashMap;
 use tickstack_kdb::{Data, Domain, Value};
 use tickstack_q::budget::reserve;
 use tickstack_q::kernel::num::{Items, Num};
+use tickstack_q::kernel::simd::vectorised;
 use tickstack_q::{Evaluator, Expression, Result, fail, with_storage};
 
 use super::Part;
 use super::block::{Block, prepare};
-use super::constraints::mentions_only;
 use super::time::bar_width;
 use crate::fold::Ids;
 use crate::piece::symbols_of;
+use crate::plan::mentions_only;
 
 const UNSEEN: u32 = u32::MAX;
 /// A key of one byte indexes a table while it splits no more groups than this.
@@ -101,7 +102,10 @@ impl Grouper {
                     if runs.is_empty() {
                         level.split(ids, times.as_slice().iter().map(|&time| bar.start_of(time)));
                     } else {
-                        *runs = level.split_runs(runs, times.as_slice(), bar, block.is_sorted);
+                        *runs = vectorised(
+                            #[inline(always)]
+                            || level.split_runs(runs, times.as_slice(), bar, block.is_sorted),
+                        );
                     }
                 }
                 Key::Computed(expression, _, domain) => {
@@ -176,15 +180,16 @@ impl Level {
         }
     }
 
+    #[inline(always)]
     fn split_runs(&mut self, runs: &[(u32, usize)], times: &[i64], mut bar: Bar, is_sorted: bool) -> Vec<(u32, usize)> {
-        let (mut split, mut position) = (Vec::new(), 0);
+        let (mut split, mut position) = (Vec::with_capacity(times.len() / 8), 0);
         for &(parent, len) in runs {
             let end = position + len;
             while position < end {
                 let (start, rest) = (bar.start_of(times[position]), &times[position..end]);
                 let len = match is_sorted && bar.holds(rest[rest.len().min(32) - 1]) {
                     true => rest.partition_point(|&time| bar.holds(time)),
-                    false => rest.iter().take_while(|&&time| bar.holds(time)).count(),
+                    false => bar.leading(rest),
                 };
                 split.push((self.find(parent, start, position), len));
                 position += len;
@@ -193,9 +198,11 @@ impl Level {
         split
     }
 
+    #[inline(always)]
     fn find(&mut self, parent: u32, key: i64, position: usize) -> u32 {
-        let id = *self.known.entry((parent, key)).or_insert(self.count);
+        let id = self.known.get(&(parent, key)).copied().unwrap_or(self.count);
         if id == self.count {
+            self.known.insert((parent, key), id);
             self.open(position);
         }
         self.recent[parent as usize] = (key, id);
@@ -221,6 +228,19 @@ impl Bar {
     #[inline]
     fn holds(&self, time: i64) -> bool {
         (time.wrapping_sub(self.from) as u64) < self.length
+    }
+
+    /// How many of the first `times` it holds.
+    #[inline(always)]
+    fn leading(&self, times: &[i64]) -> usize {
+        // Most runs are short. A long one is worth testing several at a time, with one branch.
+        let few = times.iter().take(4).take_while(|&&time| self.holds(time)).count();
+        if few < 4 {
+            return few;
+        }
+        let is_held = |chunk: &&[i64; 8]| chunk.iter().fold(true, |all, &time| all & self.holds(time));
+        let many = few + 8 * times[few..].as_chunks().0.iter().take_while(is_held).count();
+        many + times[many..].iter().take_while(|&&time| self.holds(time)).count()
     }
 
     /// The start of the bar. Times that would share one with a null or an infinity each stand alone.

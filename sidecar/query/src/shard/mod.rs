@@ -8,6 +8,7 @@ mod constraints;
 mod filter;
 mod groups;
 mod index;
+mod join;
 mod limit;
 mod order;
 mod part;
@@ -17,6 +18,7 @@ mod selection;
 mod source;
 mod span;
 mod summary;
+mod symbolwise;
 mod threads;
 mod time;
 
@@ -34,9 +36,11 @@ pub use self::part::Part;
 pub(crate) use self::part::unreadable;
 use self::source::Source;
 use self::summary::Summary;
+use self::symbolwise::Symbolwise;
 use self::threads::CORES;
 use crate::piece::{Piece, date_list};
-use crate::request::{Answer, Effort, Item, Request, Scan, Work};
+use crate::plan::is_by_sym_alone;
+use crate::request::{Answer, Effort, Item, Join, Request, Scan, Work};
 
 /// So many dates are open at a time: enough to share among threads, while years of history map few files at once.
 const DATES_AT_ONCE: usize = 32;
@@ -65,14 +69,47 @@ impl Shard {
                 Request::Scan(scan) => {
                     let mut answer = Answer::default();
                     relayed.iter().try_for_each(|other| answer.add(other))?;
-                    let later = answer.items.into_iter().flat_map(|item| item.pieces).collect();
-                    answer.items = run(evaluator, &scan, self.source(&scan.table)?, later, &mut answer.effort)?;
+                    let (later, effort) = (std::mem::take(&mut answer.items), &mut answer.effort);
+                    answer.items = match &scan.work {
+                        Work::Join(join) => self.join(evaluator, (&scan, join), later, effort)?,
+                        _ => run(evaluator, &scan, self.source(&scan.table)?, pieces_of(later), effort)?,
+                    };
                     // Whole columns are shared until now, but a message copies them.
                     let answer = answer.to_value();
                     reserve(size_in_bytes(&answer), 1).map(|()| answer)
                 }
             }
         })
+    }
+
+    /// A relay is two items: the left side's rows, and the right's.
+    fn join(
+        &self,
+        evaluator: &mut Evaluator,
+        (left, join): (&Scan, &Join),
+        later: Vec<Item>,
+        effort: &mut Effort,
+    ) -> Result<Vec<Item>> {
+        let right = &join.right_side(left);
+        let sources = (self.source(&left.table)?, self.source(&right.table)?);
+        let dates = (sources.0.dates_for(evaluator, left, effort)?, sources.1.dates_for(evaluator, right, effort)?);
+        let needs = if join.is_relay { needs(&Work::Rows) } else { (Access::BySymbol, false) };
+        let mut relayed = [Vec::new(), Vec::new()];
+        later.into_iter().enumerate().for_each(|(index, item)| relayed[index % 2].extend(item.pieces));
+        let ([later_left, later_right], mut on_right) = (relayed, Effort::default());
+        let items = with_filters(evaluator, left, (sources.0, &dates.0), needs, effort, |evaluator, lefts| {
+            with_filters(evaluator, right, (sources.1, &dates.1), needs, &mut on_right, |evaluator, rights| {
+                if join.is_relay {
+                    let sides = [rows::all(evaluator, left, lefts)?, rows::all(evaluator, right, rights)?];
+                    return Ok(sides.into_iter().flat_map(of_pieces).collect());
+                }
+                let lefts = Symbolwise::new(evaluator, left, lefts, later_left)?;
+                let rights = Symbolwise::new(evaluator, right, rights, later_right)?;
+                join::answer(evaluator, (left, join), &lefts, &rights)
+            })
+        })?;
+        effort.add([on_right.parts, on_right.parts_read, on_right.rows, on_right.rows_read]);
+        Ok(items)
     }
 
     fn dates(&self) -> &[Date] {
@@ -99,6 +136,10 @@ impl Shard {
     }
 }
 
+fn pieces_of(items: Vec<Item>) -> Vec<Piece> {
+    items.into_iter().flat_map(|item| item.pieces).collect()
+}
+
 fn of_pieces(pieces: Vec<Piece>) -> Vec<Item> {
     vec![Item { tables: Vec::new(), pieces }]
 }
@@ -116,7 +157,7 @@ fn run(
     }
     let (dates, mut items) = (source.dates_for(evaluator, scan, effort)?, Vec::new());
     if let Work::PerSymbol(query) = &scan.work {
-        let access = if per_symbol::is_by_sym_alone(query)? { Access::BySymbol } else { Access::Lying };
+        let access = if is_by_sym_alone(query)? { Access::BySymbol } else { Access::Lying };
         return with_filters(evaluator, scan, (source, &dates), (access, true), effort, |evaluator, filters| {
             per_symbol::answer(evaluator, scan, filters, later, query)
         });

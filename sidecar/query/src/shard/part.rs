@@ -97,6 +97,12 @@ pub(super) fn read(body: &Body, number: usize, rows: &Selection) -> Result<Value
         Selection::Runs(runs) => return spans(&mut runs.iter().map(|run| run.places.clone())),
         Selection::Listed(rows) => rows,
     };
+    if let Body::Disk(view) = body
+        && let Some(whole) = view.whole(number)
+    {
+        return take(&whole, rows);
+    }
+
     let (first, last) = rows.iter().fold((u32::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
     if first <= last && (last - first) as usize / DENSE < rows.len() {
         let around = read(body, number, &Selection::Span(first as usize..last as usize + 1))?;

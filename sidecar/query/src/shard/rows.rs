@@ -10,6 +10,7 @@ use super::each_share;
 use super::filter::{Candidates, Filter};
 use super::order::Order;
 use super::selection::Selection;
+use crate::gather::in_order;
 use crate::piece::Piece;
 use crate::request::Scan;
 
@@ -29,12 +30,17 @@ pub(super) fn pieces(scan: &Scan, filters: &[Filter], shares: Vec<Vec<Selection>
         let mut shares = shares.into_iter();
         let mut rows = shares.next().unwrap_or_default();
         shares.for_each(|share| rows.append(part, share));
-        // An imported date has whole symbols to put in order, which the gateway does at once for all shards.
-        let is_left_to_gateway = part.is_in_arrival_order && limit == i64::MAX;
-        if rows.len() > 0 {
-            let order = if is_left_to_gateway { Order::Lying } else { Order::in_table(part, scan.open)? };
-            pieces.push(part.piece(scan, &order.apply(part, rows, limit)?)?);
+        if rows.len() == 0 {
+            continue;
         }
+        let order = Order::in_table(part, scan.open)?;
+        pieces.push(match order {
+            _ if limit != i64::MAX => part.piece(scan, &order.apply(part, rows, limit)?)?,
+            // Files are read as they lie. An imported date has whole symbols to put in order, which the gateway does
+            // at once for all shards.
+            Order::ByArrival | Order::BySymbol(_) if !part.is_in_arrival_order => in_order(part.piece(scan, &rows)?)?,
+            _ => part.piece(scan, &rows)?,
+        });
     }
     Ok(pieces)
 }

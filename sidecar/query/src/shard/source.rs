@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tickstack_kdb::{Date, Symbol, Table};
 use tickstack_q::{Evaluator, Result};
-use tickstack_store::archive::{Holdings, Layout, Partition, Summary};
+use tickstack_store::archive::{Choice, Holdings, Layout, Partition, Summary};
 use tickstack_store::mounted;
 
 use super::constraints::{Constraints, dates_left};
 use super::index::Zone;
 use super::part::{Body, Part, unreadable};
+use super::time::Period;
 use super::{as_of, span};
 use crate::request::{Effort, Scan, Work};
 
@@ -136,7 +137,7 @@ impl OnDisk<'_> {
         let OnDisk { holdings, date, partition, constraints, .. } = self;
         let Some(time) = span::time_column(scan, constraints, partition.empty()) else { return Ok(false) };
         let Some(files) = holdings.time_files(*date, partition) else { return Ok(false) };
-        let read = |rows| holdings.view(*date, partition, None, &[true])?.read(time, once(rows));
+        let read = |rows| holdings.whole_view(*date, partition)?.read(time, once(rows));
         span::rules_out(constraints, (&holdings.time_spans(), files), partition.rows(), |rows| {
             read(rows).map_err(unreadable)
         })
@@ -147,22 +148,32 @@ impl OnDisk<'_> {
         self.partition.summaries().flatten().collect()
     }
 
-    /// Of the segments that are `wanted`, those whose times do not rule them out.
+    /// Of the segments that are `wanted`, the rows that a search by time does not rule out.
     pub fn part(&self, wanted: impl Fn(usize) -> bool) -> Result<(Part, Constraints)> {
-        let (mut constraints, mut meet_constraints) = (self.constraints.clone(), true);
-        let mut is_chosen = |(number, summary): (usize, Option<Summary>)| {
-            let zone = summary.map(|summary| Zone::spanning(summary.times));
-            let verdicts = || constraints.periods.iter().map(|period| period.settles(zone.as_ref()?));
-            let is_chosen = wanted(number) && verdicts().all(|verdict| verdict != Some(false));
-            meet_constraints &= !is_chosen || verdicts().all(|verdict| verdict == Some(true));
-            is_chosen
+        let (mut constraints, periods) = (self.constraints.clone(), &self.constraints.periods);
+        let by_time = |span| {
+            let narrower = |(first, last): (i64, i64), period: &Period| {
+                period.in_zone(&Zone::spanning(span)).map(|(from, until)| (first.max(from), last.min(until)))
+            };
+            periods.iter().try_fold(span, narrower)
         };
-        let chosen: Vec<bool> = self.partition.summaries().enumerate().map(&mut is_chosen).collect();
-        if meet_constraints {
-            constraints.on_time = Arc::default();
-        }
+        let choose = |(number, summary): (usize, Option<Summary>)| {
+            let zone = summary.map(|summary| Zone::spanning(summary.times));
+            let mut verdicts = periods.iter().map(|period| period.settles(zone.as_ref()?));
+            if !wanted(number) || verdicts.clone().any(|verdict| verdict == Some(false)) {
+                Choice::None
+            } else if verdicts.all(|verdict| verdict == Some(true)) {
+                Choice::All
+            } else {
+                Choice::ByTime(&by_time)
+            }
+        };
+        let chosen: Vec<Choice> = self.partition.summaries().enumerate().map(choose).collect();
         let symbols = constraints.symbols.take();
         let view = self.holdings.view(self.date, &self.partition, symbols.as_deref(), &chosen).map_err(unreadable)?;
+        if !view.has_stray_times() {
+            constraints.on_time = Arc::default();
+        }
         let chunk_rows = chunk_rows_for(self.chunk_rows, self.partition.is_compressed());
         let part = Part {
             date: self.date,

@@ -8,8 +8,9 @@ use tickstack_q::budget::spend;
 use tickstack_q::kernel::num::{Items, simple_kind};
 use tickstack_store::{TimeFiles, TimeSpans};
 
-use super::constraints::{Constraints, mentions_only};
+use super::constraints::Constraints;
 use super::index::Zone;
+use crate::plan::mentions_only;
 use crate::request::Scan;
 
 const BLOCK_ROWS: usize = 1 << 20;

@@ -83,6 +83,11 @@ fn aggregates_limits_and_joins_gather_few_rows() {
         ("-5#trade", "limit", 15),
         ("select[3;>time] from trade", "top", ROWS / 10),
         ("select med price by sym from trade", "persym", 9),
+        (
+            "select avg price-bid by sym from aj[`sym`time;select from trade where date=2024.01.04;select from quote where date=2024.01.04]",
+            "join",
+            9,
+        ),
         ("aj[`sym`time;([]sym:`GE`F;time:2024.01.04D10:00);select from quote where date=2024.01.04]", "asof", 2),
     ] {
         assert_eq!(explained(ORDERLY, query, "work"), format!(",`{work}"), "{query}");

@@ -39,6 +39,8 @@ const RULES: &[(&str, &[&str])] = &[
             "{[big;s] select @AGGREGATES by sym from trade where sym in s,size<big}[700;`MSFT`AAPL]",
             "update a:@LISTWISE by sym from select from trade@WHERE",
             "@WHOLE",
+            "{[d]@JOIN}[@DATE]",
+            "{[d]select @OFJOIN from @JOIN}[@DATE]",
             "@AJ[@ON;select from trade@WHERE;@QUOTES]",
             "@AJ[@ON;select from trade@WHERE;@QUOTES]",
             "@WJ[-0D00:01 0D00:00:10+\\:t`time;`sym`time;t:select from trade@WHERE;(@QUOTES;(max;`bid);(::;`bid))]",
@@ -47,6 +49,18 @@ const RULES: &[(&str, &[&str])] = &[
     ),
     ("WHOLE", &["trade", "count trade", "first trade", "last quote", "-7#trade", "5 sublist trade", "meta trade"]),
     ("AJ", &["aj", "aj", "aj0", "ajf"]),
+    (
+        "JOIN",
+        &[
+            "aj[@ON;select from trade where date=d;select from quote where date=d]",
+            "aj[`sym`time;select from trade where date=d@CHOICE;select from quote where date=d@CHOICE]",
+            "aj[`sym`time;select ex,price,sym,time from trade where date=d@CHOICE;select ask,bid,time,sym from quote where date=d]",
+            "aj[`sym`time;select time,sym,ex,bid from quote where date=d;select time,sym,price,side,id from trade where date=d]",
+            "aj[`sym`time;select time,sym,price,ex from trade;quote]",
+        ],
+    ),
+    ("CHOICE", &["", "", ",sym in s", ",sym=`MSFT", ",sym<>`AAPL,ex=\"N\"", ",time>min time"]),
+    ("OFJOIN", &["avg price-bid by sym", "n:count i,last ex,bid by sym", "max price by ex", "first i by sym", "bid"]),
     ("WJ", &["wj", "wj1"]),
     ("ON", &["`sym`time", "`sym`time", "`date`sym`time", "`sym`ex`time", "`time"]),
     (

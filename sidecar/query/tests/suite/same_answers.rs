@@ -105,7 +105,7 @@ fn a_distributed_answer_equals_the_single_table_one() {
     if seeds.count() > 100 {
         assert!(answered > asked * 8 / 10, "only {answered} of {asked} queries gave an answer");
         assert!(split > answered * 35 / 100, "only {split} of {answered} answers came from more than gathered rows");
-        assert!(works.len() == 6 && works.values().all(|&count| count > asked / 100), "some work is rare: {works:?}");
+        assert!(works.len() == 7 && works.values().all(|&count| count > asked / 100), "some work is rare: {works:?}");
     }
 }
 

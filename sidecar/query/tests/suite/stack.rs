@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tickstack_kdb::ipc::{decode, encode};
 use tickstack_kdb::{Date, Function, Lambda, Symbol, Table, Value};
-use tickstack_q::sql::{Matched, names_in};
+use tickstack_q::sql::{Matched, StoredJoin, names_in};
 use tickstack_q::{Budget, Cancel, Error, Evaluator, Host, Limits, NoHost, Query, Result, Session};
 use tickstack_query::{EXPLAIN, Question, Reach, Shard, Shards, Steps, Stored, mounted};
 use tickstack_store::mounted::Snapshot;
@@ -161,6 +161,10 @@ impl Host for Stack<'_> {
 
     fn select(&self, name: &[u8], query: &Query, evaluator: &mut Evaluator) -> Result<Value> {
         self.stored(name)?.select(query, evaluator)
+    }
+
+    fn join(&self, join: &StoredJoin, evaluator: &mut Evaluator) -> Result<Option<Value>> {
+        self.stored(&join.left.0)?.join(&self.stored(&join.right.0)?, join, evaluator)
     }
 
     fn as_of(&self, name: &[u8], query: &Query, wanted: &Table, evaluator: &mut Evaluator) -> Result<Matched> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use tickstack_core::Filter;
-use tickstack_core::wire::{Event, Start};
+use tickstack_core::wire::{Event, Flow, Start};
 use tickstack_kdb::Date;
 use tickstack_kdb::ipc::HEADER_BYTES;
 use tickstack_server::{Backoff, Client, Node, accept};
@@ -36,6 +36,8 @@ struct Shared {
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
     let windows = (0..MAX_SHARDS).map(|_| watch::Sender::default()).collect();
     let shared = Arc::new(Shared { desk: Desk::new(node), windows });
+    let desk = shared.desk.clone();
+    tokio::spawn(async move { desk.watch_lag().await });
     tokio::spawn(follow_settings(shared.clone()));
     tokio::spawn(become_ready(shared.clone()));
     tokio::spawn(watermarks::keep_relaying(shared.desk.clone()));
@@ -81,7 +83,7 @@ async fn follow(shared: Arc<Shared>, shard: u32) {
     let (window, mut backoff) = (&shared.windows[shard as usize], Backoff::default());
     loop {
         if let Ok(end) = shared.desk.calls.end(shard).await {
-            let mut stream = Stream::resume(shared.desk.node.clone(), shard, Some(end), false);
+            let mut stream = Stream::resume(shared.desk.node.clone(), shard, Some(end), Flow::AtOnce);
             let mut is_lost = false;
             while let Some(step) = stream.steps.recv().await {
                 let was_lost = std::mem::replace(&mut is_lost, step.is_err());

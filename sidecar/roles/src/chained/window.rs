@@ -78,7 +78,9 @@ impl Window {
                 Event::NextDate(after.date).put_frame(out);
                 return Ok(Reading::Moved(Offset { position: *after, ..at }));
             };
-            let switch = filter.put_pushes(&mut frames, schema, rest_of(chunk, next)?)?;
+            let rest = rest_of(chunk, next)?;
+            filter.put_pushes(&mut frames, schema, rest)?;
+            let switch = Filter::stop(rest);
             ((next, then_after), read) = (switch.unwrap_or((*after, &[])), read + body.len());
             if switch.is_some() || read >= STEP_BYTES {
                 break;

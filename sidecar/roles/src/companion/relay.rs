@@ -23,7 +23,9 @@ pub async fn serve(companion: Arc<Companion>, mut client: Client) -> Result<()> 
             return Ok(());
         }
         let Some(frame) = client.inbox.next_frame() else { continue };
-        if let Some(named) = user_named(&frame).filter(|_| client.user.internal) {
+        if client.user.internal
+            && let Some(named) = user_named(&frame)
+        {
             user = named;
             continue;
         }

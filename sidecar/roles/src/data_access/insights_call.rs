@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tickstack_kdb::{Atom, Symbol, Value};
 use tickstack_q::kernel::list;
-use tickstack_q::{Evaluator, Result};
+use tickstack_q::kernel::num::boolean;
+use tickstack_q::{Error, Evaluator, Result};
 
 use super::arguments::{self, Arguments, flag, invalid, is_blank, name, whole};
 use super::{Envelope, OnGateway, Reply, describe, insights, select};
+use crate::gateway::PARTIAL;
 
 pub const API: &str = ".kxi.getData";
 
@@ -23,6 +25,7 @@ const APPLICATION_ERROR: i16 = 10;
 struct Options {
     timeout: Option<Duration>,
     is_untyped: bool,
+    is_partial: bool,
 }
 
 /// `echoed` are the options that come back to the client.
@@ -69,6 +72,9 @@ pub fn envelope(args: &[Value]) -> Envelope {
 pub fn call(gateway: &OnGateway, args: &[Value], evaluator: &mut Evaluator) -> Result<Value> {
     let mut echoed = Vec::new();
     let outcome = match options(&args[2], &mut echoed) {
+        Ok(options) if options.is_partial => {
+            gateway.within(options.timeout, evaluator, |it| run_in_part(&args[0], &options, &mut echoed, it))
+        }
         Ok(options) => gateway.within(options.timeout, evaluator, |it| run(gateway, &args[0], &options, it)),
         Err(error) => Some(Err(error)),
     };
@@ -92,10 +98,30 @@ fn options(opts: &Value, echoed: &mut Vec<(Symbol, Value)>) -> Result<Options> {
                 options.timeout = Some(Duration::from_millis(millis));
             }
             b"cast" => options.is_untyped = flag("cast", &value)?,
+            b"partial" => options.is_partial = flag("partial", &value)?,
             _ => return Err(arguments::unknown(&name)),
         }
     }
     Ok(options)
+}
+
+/// Makes the same call within `.ts.partial`, and adds what is missing to the header's `fields`.
+fn run_in_part(
+    arguments: &Value,
+    options: &Options,
+    fields: &mut Vec<(Symbol, Value)>,
+    evaluator: &mut Evaluator,
+) -> Result<Value> {
+    let opts = Value::dict(Value::symbols(["cast"]), Value::list([boolean(options.is_untyped)]))?;
+    let call = Value::list([Value::symbol(API), arguments.clone(), Value::symbol(""), opts]);
+    let answer = evaluator.request(&Value::list([Value::symbol(PARTIAL), call]))?;
+    let (reply, missing) = (list::item(&answer, 0), list::item(&answer, 1));
+    let header = list::item(&reply, 0);
+    if list::item(&header, 0) != Atom::Short(OK).into() {
+        return Err(Error::signal(String::from_utf8_lossy(list::item(&header, 2).as_text().unwrap_or_default())));
+    }
+    fields.push((Symbol::new("missing"), missing));
+    Ok(list::item(&reply, 1))
 }
 
 fn run(gateway: &OnGateway, arguments: &Value, options: &Options, evaluator: &mut Evaluator) -> Result<Value> {

@@ -26,7 +26,7 @@ use tickstack_server::Node;
 use tickstack_spec::{Role, Timestamps};
 
 use self::arguments::invalid;
-pub use self::http::serve_over_http;
+pub use self::http::routes;
 pub use self::insights_call::Callback;
 use self::target::{Dates, Target};
 pub use self::torq_call::ERROR_PREFIX;

@@ -5,6 +5,7 @@ mod following;
 mod memory;
 mod monitor;
 mod redact;
+pub mod slow;
 mod tables;
 mod visits;
 
@@ -13,12 +14,12 @@ use std::sync::LazyLock;
 pub use api::{Api, documented};
 pub use following::Following;
 pub use monitor::{LogMessages, Monitor};
-pub use redact::without_passwords;
+pub use redact::{as_text, listed, without_passwords};
 pub use tables::Tables;
 use tickstack_kdb::{Atom, Symbol, Table, Value, Vector};
 use tickstack_q::Result;
 use tickstack_q::kernel::cast::kind_from_letter;
-pub use visits::Visit;
+pub use visits::{Visit, connected};
 
 static HOST_NAME: LazyLock<Symbol> = LazyLock::new(|| Symbol::new(rustix::system::uname().nodename().to_bytes()));
 

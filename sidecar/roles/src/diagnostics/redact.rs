@@ -1,5 +1,6 @@
 //! A request as the usage log keeps it: short, and with no password.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use tickstack_kdb::Value;
@@ -11,27 +12,62 @@ const MAX_KEPT_BYTES: usize = 1024;
 /// A password that begins in what is kept ends within this, since a login is no longer.
 const MAX_SEARCHED_BYTES: usize = MAX_KEPT_BYTES + tickstack_server::limits::MAX_LOGIN_BYTES;
 const MAX_ITEMS: usize = 9;
+/// A shorter password may turn up in our own wording by chance.
+const MIN_DISTINCTIVE_BYTES: usize = 8;
 const HIDDEN: &[u8] = b"***";
 
 /// Where the caller's own password stands in some text.
 pub type Places<'a> = &'a dyn Fn(&[u8]) -> Vec<Range<usize>>;
 
-/// Text as it came, and anything else as q would show it.
 pub fn request(request: &Value, own: Places) -> Vec<u8> {
+    text(&as_text(request), own)
+}
+
+/// Text as it came, and anything else as q would show it. Nothing is hidden yet.
+pub fn as_text(request: &Value) -> Cow<'_, [u8]> {
     let item = |item: Value| match size_in_bytes(&item) {
         ..=MAX_SEARCHED_BYTES => display::line(&item),
         _ => format!("<{} items of type {}h>", item.count(), item.type_code()),
     };
     match request {
-        _ if let Some(sent) = request.as_text() => text(sent, own),
-        Value::List(_) => {
-            text(format!("({})", Vec::from_iter(request.items().take(MAX_ITEMS).map(item)).join(";")).as_bytes(), own)
-        }
-        _ => text(item(request.clone()).as_bytes(), own),
+        _ if let Some(sent) = request.as_text() => Cow::Borrowed(sent),
+        Value::List(_) => Cow::Owned(
+            format!("({})", Vec::from_iter(request.items().take(MAX_ITEMS).map(item)).join(";")).into_bytes(),
+        ),
+        _ => Cow::Owned(item(request.clone()).into_bytes()),
     }
 }
 
-pub fn text(text: &[u8], own: Places) -> Vec<u8> {
+/// An error mixes our wording with the user's text, and to hide part of the first would show what the password is.
+/// So one that could be part of our wording is hidden only in a word that comes from `asked`.
+pub fn error(message: &[u8], asked: &[u8], own: Places) -> Vec<u8> {
+    let in_users_text = |message: &[u8]| {
+        let is_users = |place: &Range<usize>| {
+            is_distinctive(&message[place.clone()]) || has_word(asked, &message[word_round(message, place.clone())])
+        };
+        Vec::from_iter(own(message).into_iter().filter(is_users))
+    };
+    text(message, &in_users_text)
+}
+
+fn is_distinctive(password: &[u8]) -> bool {
+    password.len() >= MIN_DISTINCTIVE_BYTES && !password.iter().all(u8::is_ascii_lowercase)
+}
+
+/// With the letters and digits on either side.
+fn word_round(text: &[u8], place: Range<usize>) -> Range<usize> {
+    let before = text[..place.start].iter().rev().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    let after = text[place.end..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    place.start - before..place.end + after
+}
+
+fn has_word(text: &[u8], word: &[u8]) -> bool {
+    let text = &text[..text.len().min(MAX_SEARCHED_BYTES)];
+    let is_edge = |at: Option<usize>| !at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_alphanumeric);
+    memchr::memmem::find_iter(text, word).any(|at| is_edge(at.checked_sub(1)) && is_edge(Some(at + word.len())))
+}
+
+fn text(text: &[u8], own: Places) -> Vec<u8> {
     let text = &text[..text.len().min(MAX_SEARCHED_BYTES)];
     let mut hidden = [own(text), in_addresses(text)].concat();
     hidden.sort_by_key(|place| place.start);
@@ -46,9 +82,14 @@ pub fn text(text: &[u8], own: Places) -> Vec<u8> {
     kept
 }
 
-/// For the log, which must not have the caller's password or any in an address.
-pub fn without_passwords(message: &str, own: &Password) -> String {
-    String::from_utf8_lossy(&text(message.as_bytes(), &|text| own.places(text))).into_owned()
+/// For a list of other users' requests, where only the passwords in addresses are known to be such.
+pub fn listed(asked: &Value) -> Value {
+    Value::string(request(asked, &|_| Vec::new()))
+}
+
+/// An [`error`] for the log, which must not have the caller's password or any in an address.
+pub fn without_passwords(message: &str, asked: &[u8], own: &Password) -> String {
+    String::from_utf8_lossy(&error(message.as_bytes(), asked, &|text| own.places(text))).into_owned()
 }
 
 /// What follows the user in `host:port:user:password`, or in `unix://port:user:password`.
@@ -84,6 +125,26 @@ mod tests {
         assert_eq!(kept("f[`hush;`::1:u:ahushb]"), "f[`***;`::1:u:***]");
         for plain in ["select from t where time>09:30:00.5", "a:1;b:c:2", "`:tp:5010:feed", "x:1:", "1/", ""] {
             assert_eq!(kept(plain), plain);
+        }
+    }
+
+    #[test]
+    fn an_error_keeps_our_own_wording_whatever_the_password() {
+        let refusal = "type: table trade, column price";
+        for (password, message, asked, expected) in [
+            ("p", refusal, "", refusal),
+            ("trade", refusal, "", refusal),
+            ("distinct", "more than 5 distinct symbols", "", "more than 5 distinct symbols"),
+            ("p", "type", "p+`types", "type"),
+            ("p", "p", "p+1", "***"),
+            ("hush", "ahushb", "'`ahushb", "a***b"),
+            ("s3cret-word", "s3cret-word: no such table", "", "***: no such table"),
+            ("p", "cannot open :tp:1:u:pw", "", "cannot open :tp:1:u:***"),
+        ] {
+            let own = |text: &[u8]| -> Vec<Range<usize>> {
+                memchr::memmem::find_iter(text, password).map(|at| at..at + password.len()).collect()
+            };
+            assert_eq!(String::from_utf8(error(message.as_bytes(), asked.as_bytes(), &own)).unwrap(), expected);
         }
     }
 

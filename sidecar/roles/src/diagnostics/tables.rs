@@ -8,11 +8,12 @@ use tickstack_q::{Entry, Error, Evaluator, Library, Result};
 use tickstack_server::{Client, Node, User};
 use tickstack_spec::Permission;
 
-use super::{HOST_NAME, following, memory, pid, visits};
+use super::{HOST_NAME, following, memory, pid, slow, visits};
 
 pub(super) const ENTRIES: &[Entry] = &[
     Entry::variable(".clients.clients", "The connections from outside the stack"),
     Entry::variable(".usage.usage", "Their latest requests, before and after each ran"),
+    Entry::variable(".ts.slow", "The latest requests that ran for half a second or more"),
     Entry::variable(".sub.SUBSCRIPTIONS", "The tickerplants that this process follows"),
     Entry::function(".Q.w", &[], "This process's memory, in bytes"),
     Entry::function(".gc.run", &[], "Gives freed memory back to the system"),
@@ -46,6 +47,7 @@ impl Library for Tables {
         Ok(match name {
             ".clients.clients" => visits::clients(&self.user)?,
             ".usage.usage" => visits::usage(&self.node, &self.user)?,
+            ".ts.slow" => slow::table(&self.user)?,
             ".Q.w" => {
                 Value::dict(Value::symbols(memory::NAMES), Value::vector(Kind::Long, memory::measure().to_vec()))?
             }

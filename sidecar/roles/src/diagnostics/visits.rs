@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tickstack_kdb::ipc::MessageKind;
 use tickstack_kdb::{Atom, Kind, Symbol, Value};
@@ -14,6 +14,7 @@ use tickstack_q::kernel::table::enkey;
 use tickstack_server::{Client, Node, Password, User};
 use tickstack_spec::Permission;
 
+use super::slow::{self, Slow};
 use super::{memory, redact, table};
 use crate::{lock, site};
 
@@ -109,8 +110,9 @@ impl Visit {
         let (before, began) = (self.note(handler, redact::request(request, &own), None), Instant::now());
         self.count(1, before.time);
         let result = run();
+        self.note_outcome(request, began.elapsed(), result.as_ref().err());
         let size = result.as_ref().map(|value| size_in_bytes(value) as i64);
-        let size = size.map_err(|error| redact::text(error.to_string().as_bytes(), &own));
+        let size = size.map_err(|error| self.redacted(error, request));
         let (time, memory, mut book) = (self.node.clock().now(), memory::recent(), lock(&BOOK));
         if let Some(guest) = book.guests.get_mut(&self.who.handle) {
             guest.bytes = guest.bytes.saturating_add(*size.as_ref().unwrap_or(&0));
@@ -118,6 +120,38 @@ impl Visit {
         }
         book.add(Use { time, memory, outcome: Some((began.elapsed().as_micros() as i64, size)), ..before });
         result
+    }
+
+    pub fn note_outcome(&self, request: &Value, took: Duration, error: Option<&impl ToString>) {
+        if self.is_internal {
+            return;
+        }
+        crate::metrics::note_query(took, error);
+        let own = |text: &[u8]| self.password.places(text);
+        let outcome = || match error {
+            Some(error) => format!("failed with {}", self.redacted(error, request).escape_ascii()),
+            None => "succeeded".into(),
+        };
+        tracing::debug!(
+            "a request of user {} on handle {} took {took:.1?} and {}: {}",
+            self.who.user.escape_ascii(),
+            self.who.handle,
+            outcome(),
+            redact::request(request, &own).escape_ascii()
+        );
+        if took >= slow::THRESHOLD && !slow::is_status_poll(request) {
+            slow::add(Slow {
+                ended: self.node.clock().now(),
+                took,
+                user: self.who.user.clone(),
+                query: redact::request(request, &own),
+                error: error.map(|error| self.redacted(error, request)).unwrap_or_default(),
+            });
+        }
+    }
+
+    fn redacted(&self, error: &impl ToString, request: &Value) -> Vec<u8> {
+        redact::error(error.to_string().as_bytes(), &redact::as_text(request), &|text| self.password.places(text))
     }
 
     fn note(&self, handler: &'static str, command: Vec<u8>, outcome: Option<(i64, Result<i64, Vec<u8>>)>) -> Use {
@@ -163,6 +197,32 @@ fn timestamp(nanos: i64) -> Value {
 pub fn backlogs(user: &User) -> (Vec<i32>, Vec<i64>) {
     let backlog = |guest: &Guest| (guest.who.handle, guest.backlog.load(Ordering::Relaxed) as i64);
     lock(&BOOK).guests.values().filter(|it| it.who.is_visible_to(user)).map(backlog).unzip()
+}
+
+/// A client, and its row of `.ts.clients`.
+pub struct Connected {
+    pub handle: i32,
+    pub user: Symbol,
+    pub address: IpAddr,
+    pub row: Value,
+}
+
+pub fn connected() -> Vec<Connected> {
+    let describe = |Guest { who, came, last_heard, hits, errors, bytes, backlog }: &Guest| {
+        let row = Value::list([
+            int(who.handle),
+            Value::symbol(&who.user),
+            Value::symbol(who.address.to_string()),
+            timestamp(*came),
+            timestamp(*last_heard),
+            int(*hits),
+            int(*errors),
+            Value::long(*bytes),
+            Value::long(backlog.load(Ordering::Relaxed) as i64),
+        ]);
+        Connected { handle: who.handle, user: who.user.clone(), address: who.address, row }
+    };
+    lock(&BOOK).guests.values().map(describe).collect()
 }
 
 /// TorQ asks a q client for the columns from `k` to `port`, and by default leaves them null, as they are here.

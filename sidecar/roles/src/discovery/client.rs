@@ -50,7 +50,7 @@ pub async fn trouble_of(node: &Node, slot: Slot<'_>) -> Option<String> {
     list(node).await.ok()?.into_iter().find(|status| status.name == slot.name())?.trouble
 }
 
-pub(super) async fn list(node: &Node) -> Result<Vec<ProcessStatus>> {
+pub async fn list(node: &Node) -> Result<Vec<ProcessStatus>> {
     let call = async { Ok(connect(node).await?.list(ListRequest {}).await?.into_inner().processes) };
     tokio::time::timeout(CALL_TIME, call).await.context("it did not answer in time")?
 }
@@ -94,6 +94,10 @@ fn status(node: &Node) -> ProcessStatus {
         dates: days(Holder::Shard),
         mounted_dates: days(Holder::Mounts),
         rows: progress.rows,
+        traffic: super::traffic::latest(),
+        lag: crate::metrics::transit::latest(node),
+        diverted_from: report.standing.diverted_from,
+        map_epoch: report.standing.map_epoch,
         resident_bytes: memory_stats::memory_stats().map(|memory| memory.physical_mem as u64),
     }
 }

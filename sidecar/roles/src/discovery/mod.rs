@@ -7,8 +7,10 @@ mod registry;
 mod services;
 mod session;
 mod table;
+mod traffic;
 mod tunnel;
 
-pub use client::{servers, stay_registered, trouble_of};
+pub use client::{list, servers, stay_registered, trouble_of};
 pub use registry::serve;
-pub use table::processes_table;
+pub use table::{health, processes_table, stage};
+pub use traffic::{busiest, busiest_table, keep_measuring, rates_table, statuses, traffic_by_shard};

@@ -35,6 +35,7 @@ pub async fn serve(node: &Arc<Node>) -> anyhow::Result<()> {
     tokio::select! {
         served = accept(node, move |client| serve_client(shared.clone(), client)) => served,
         () = registry.keep_surveying() => Ok(()),
+        watched = crate::metrics::watch_followers(node, || registry.statuses()) => watched,
     }
 }
 
@@ -95,7 +96,7 @@ struct Member {
 }
 
 impl Member {
-    /// Asking, rather than keeping heartbeats, makes a status fresh and costs an idle stack nothing.
+    /// Asking, rather than keeping heartbeats, makes a status fresh.
     async fn poll(mut self) -> Option<ProcessStatus> {
         self.status.mark_unchanged();
         // If the queue is full, a poll is already on its way.

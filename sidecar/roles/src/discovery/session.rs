@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use tickstack_core::selection::{self as select, SelectionError, Server};
-use tickstack_kdb::ipc::{FrameError, MessageKind, decode, put_message};
+use tickstack_kdb::ipc::{FrameError, MessageKind, put_message};
 use tickstack_kdb::{Atom, Function, Lambda, Symbol, Value};
 use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Entry, Error, Evaluator, Library};
@@ -25,6 +25,7 @@ use super::services::{Audience, table};
 use crate::conversation::{Conversation, Plain};
 use crate::evaluate::reply;
 use crate::lock;
+use crate::request::decode_within;
 use crate::servers::hpup;
 
 /// A process without TorQ's library is known by its script and its port.
@@ -32,6 +33,8 @@ const ASK_DETAILS: &str = "{@[{.servers.getdetails[]};::;{(.z.f;.z.h;system\"p\"
 /// How long the requests behind a registration wait for it, so that their answers include it.
 const DETAILS_WAIT: Duration = Duration::from_secs(1);
 const MAX_WAITING: usize = 4;
+/// Of what a process says about itself, once decoded.
+const MAX_DETAILS_BYTES: usize = 64 << 20;
 
 const ENTRIES: &[Entry] = &[
     Entry::function("register", &[], "Asks the caller for its details, and lists it"),
@@ -194,7 +197,7 @@ impl Session {
 
 async fn register(desk: &Desk, peer: std::net::IpAddr, body: Result<Bytes, FrameError>) -> Result<()> {
     let body = body?;
-    let Details { host, port, server } = Details::read(&decode(&body)?)?;
+    let Details { host, port, server } = Details::read(&decode_within(&body, MAX_DETAILS_BYTES)?)?;
     if port == 0 {
         debug!("the process at {peer} has no port, and so is not listed");
         return Ok(());

@@ -18,12 +18,7 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
     let row = |process| Row { process, status: listed.iter().flatten().find(|status| status.name == process.name) };
     let rows: Vec<Row> = settings.config.processes.iter().map(row).collect();
 
-    let health = |row: &Row| match (row.status, &listed) {
-        (Some(status), _) => own_health(status),
-        (None, Ok(_)) => ("down", "it does not answer discovery".into()),
-        (None, Err(error)) if row.process.role == Role::Discovery => ("down", error.root_cause().to_string()),
-        (None, Err(_)) => ("unknown", "discovery is down".into()),
-    };
+    let health = |row: &Row| health(row.process, row.status, listed.as_ref().err());
     let position = |row: &Row| row.status?.position;
     let lag = |row: &Row| {
         // The idb and hdb follow what is written down, not the log.
@@ -58,12 +53,26 @@ pub async fn processes_table(node: &Node) -> Result<Value, Error> {
     Ok(Table::from_columns(columns)?.into())
 }
 
-fn stage(config: &StackConfig, shard: u32) -> &'static str {
+pub fn stage(config: &StackConfig, shard: u32) -> &'static str {
     match shard {
         _ if shard < config.shard_map.shards => "active",
         _ if config.has_retired(shard) => "retired",
         _ if config.removed.contains_key(&shard) => "draining",
         _ => "changing",
+    }
+}
+
+/// A word, and its detail. `unlisted` is why discovery gave no list.
+pub fn health(
+    process: &Process,
+    status: Option<&ProcessStatus>,
+    unlisted: Option<&anyhow::Error>,
+) -> (&'static str, String) {
+    match (status, unlisted) {
+        (Some(status), _) => own_health(status),
+        (None, None) => ("down", "it does not answer discovery".into()),
+        (None, Some(error)) if process.role == Role::Discovery => ("down", error.root_cause().to_string()),
+        (None, Some(_)) => ("unknown", "discovery is down".into()),
     }
 }
 

@@ -43,6 +43,10 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, reach: Reach) -> Resul
     let mut connection = Connection { gateway, client, reach, conversation, changes, deferred };
     while let Some(frame) = connection.next_request().await? {
         connection.take(frame).await?;
+        let attached = crate::lock(&connection.conversation.caller.attached).take();
+        if let Some(process) = attached {
+            return crate::controls::relay(&mut connection.client, process).await;
+        }
     }
     Ok(connection.client.outbox.flush().await?)
 }
@@ -114,7 +118,7 @@ impl Connection {
         let turn = tokio::select! {
             biased;
             turn = ticket.turn(call.as_ref().map_or(limit, |call| call.timeout.min(limit))) => turn,
-            () = self.client.inbox.closed(), if kind == MessageKind::Sync => Err(Refusal::Cancelled),
+            () = self.client.inbox.closed(), if kind == MessageKind::Sync => Err(Refusal::Cancelled(ticket.cancel.reason())),
         };
         let waited = match turn {
             Ok(false) if had_place => {

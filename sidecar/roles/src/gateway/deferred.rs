@@ -131,6 +131,7 @@ impl Shared {
             }
         };
         let frame = spawn_blocking(move || {
+            let began = Instant::now();
             let time = limit.saturating_sub(ticket.arrived.elapsed());
             let budget = Budget::start(&Limits { time, ..limits }, &ticket.cancel);
             let events = events.as_ref();
@@ -141,6 +142,7 @@ impl Shared {
             };
             let outcome =
                 catch_unwind(AssertUnwindSafe(run)).unwrap_or(Err(Failure::Argument(EVALUATOR_FAILED.into())));
+            self.caller.visit.note_outcome(&call.query, began.elapsed(), outcome.as_ref().err());
             events.inspect(|events| events.report(outcome.as_ref().err().map(Failure::to_string)));
             let frame = self.frame(&postback, outcome);
             drop(ticket);

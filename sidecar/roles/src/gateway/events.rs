@@ -5,7 +5,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tickstack_kdb::ipc::decode;
 use tickstack_kdb::{Atom, Symbol, Value};
 use tickstack_q::budget::size_in_bytes;
 use tickstack_q::kernel::list::{collect, items, received};
@@ -18,6 +17,7 @@ use super::Gateway;
 use crate::conversation::Caller;
 use crate::evaluate::limits;
 use crate::query::QueryHost;
+use crate::request::decode_within;
 use crate::{lock, site};
 
 const PRE_PROCESSING: &str = "gw.pre.processing";
@@ -49,9 +49,10 @@ impl Events {
         if !have_listeners() || caller.user.internal {
             return None;
         }
-        let request = received(&decode(request).ok()?).ok()?;
+        let request =
+            received(&decode_within(request, gateway.node.settings().query_limits.memory_bytes).ok()?).ok()?;
         // A handler that has gone wrong must not hide itself.
-        if matches!(request.as_text(), Some(b".ts.processes" | b".ts.failures")) {
+        if matches!(request.as_text(), Some(b".ts.processes" | b".ts.failures" | b".proc.proctype")) {
             return None;
         }
         let (func, args) = match request.item(0).filter(|_| request.is_list() && request.as_text().is_none()) {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tickstack_kdb::ipc::MessageKind;
 use tickstack_kdb::{Symbol, Value};
 use tickstack_q::kernel::list::collect;
-use tickstack_q::kernel::num::{boolean, integer};
 use tickstack_q::{Budget, Entry, Error, Evaluator, Host, Library, Limits};
 use tickstack_spec::Role;
 
@@ -17,6 +16,7 @@ use super::postback::Postback;
 use super::queue::{Refusal, Ticket};
 use super::remote::RemoteShards;
 use super::routed::{Call, Failure, Runner};
+use crate::controls::Controls;
 use crate::conversation::Caller;
 use crate::lock;
 
@@ -32,7 +32,15 @@ pub const ENTRIES: &[Entry] = &[
     ),
     Entry::function(".gw.getqueue", &[], "The queries that are pending or running"),
     Entry::function(".kxgw.query", &["tier", "query"], "Runs a query on the rdb, idb or hdb, or on all"),
-    Entry::function(".ts.cancel", &["queryid"], "Stops a query that .gw.getqueue lists, and says if it found it"),
+    Entry::function(".ts.cancel", &["queryid"], "Stops a query on any gateway, and says if it found it"),
+    Entry::variable(".ts.queries", "The queries that are pending or running on every gateway"),
+    Entry::variable(".ts.gateway", "The name of the gateway that this connection has reached"),
+    Entry::variable(".ts.clients", "The clients of every process"),
+    Entry::function(".ts.disconnect", &["process", "handle"], "Closes a client's connection, and says if it found it"),
+    Entry::function(".ts.retry", &["shard"], "Tries a failed step of end of day now, on one shard or on all"),
+    Entry::variable(".ts.logLevels", "Each process's log level"),
+    Entry::function(".ts.logLevel", &["target", "level"], "Sets the log level of a process, a role or, with `, all"),
+    Entry::function(".ts.attach", &["process"], "Leads this connection to that process from now on"),
 ];
 
 pub struct Functions {
@@ -63,6 +71,8 @@ pub struct Outcome {
     pub needs_turn: bool,
     /// The first routed query that could not be run for that reason.
     pub put_off: Option<Call>,
+    /// Whether `.ts.attach` has failed, as it would again in a turn.
+    pub could_not_attach: bool,
 }
 
 impl Functions {
@@ -77,6 +87,10 @@ impl Functions {
 
     pub fn has_deferred(&self) -> bool {
         !lock(&self.outcome).jobs.is_empty()
+    }
+
+    pub fn needs_no_turn(&self) {
+        lock(&self.outcome).used_queue = true;
     }
 
     pub fn put_off(&self) -> Error {
@@ -210,18 +224,16 @@ impl Library for Functions {
             }
             (".kxgw.query", [tier, query]) => self.on_tier(tier, query, evaluator),
             (".gw.getqueue", _) => {
-                lock(&self.outcome).used_queue = true;
+                self.needs_no_turn();
                 queue.table(user, self.turn.as_ref().map(|turn| turn.ticket.id))
             }
-            (".ts.cancel", [ids]) => {
-                let wrong = |_| Error::new("type", ".ts.cancel takes a queryid of .gw.getqueue[], or a list of them");
-                let all = if ids.is_list() { Vec::from_iter(ids.items()) } else { vec![ids.clone()] };
-                let all = all.iter().map(integer).collect::<Result<Vec<_>, _>>().map_err(wrong)?;
-                lock(&self.outcome).used_queue = true;
-                let mut found: Vec<Value> = all.into_iter().map(|id| boolean(queue.cancel(user, id))).collect();
-                Ok(if ids.is_list() { collect(found) } else { found.remove(0) })
+            _ => {
+                self.needs_no_turn();
+                let controls = Controls { caller: &self.caller, asking: self.turn.as_ref().map(|turn| turn.ticket.id) };
+                let outcome = controls.call(name, args);
+                lock(&self.outcome).could_not_attach |= name == ".ts.attach" && outcome.is_err();
+                outcome
             }
-            _ => Err(Error::unknown(name.as_bytes())),
         }
     }
 }

@@ -11,10 +11,11 @@ use anyhow::Result;
 use bytes::Bytes;
 use jiff::tz::TimeZone;
 use memchr::memmem;
-use tickstack_kdb::ipc::{MessageKind, decode};
+use tickstack_kdb::ipc::MessageKind;
 use tickstack_kdb::{Symbol, Table, Value};
 use tickstack_q::{Cancel, Error, Host, Library, Limits, Session};
 use tickstack_query::Reach;
+use tickstack_spec::Permission;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
@@ -25,13 +26,16 @@ use super::routed::Call;
 use super::structured::Structured;
 use super::{Gateway, events};
 use crate::conversation::Conversation;
-use crate::data_access;
 use crate::evaluate::{Answer, limits, respond};
 use crate::query::QueryHost;
+use crate::request::decode_within;
+use crate::{controls, data_access, lock};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_MEMORY_BYTES: usize = 64 << 20;
 const MAX_TIME: Duration = Duration::from_millis(250);
+/// The controls wait for other processes, which may be frozen.
+const MAX_TIME_OF_ADMIN: Duration = Duration::from_secs(10);
 /// Glances are outside the queue, so all of them together are kept to a few threads.
 static GLANCES: Semaphore = Semaphore::const_new(4);
 
@@ -46,7 +50,7 @@ pub enum Glanced {
 fn may_call_gateway(request: &[u8]) -> bool {
     let names = |name: &&str| memmem::find(request, name.as_bytes()).is_some();
     request.len() <= MAX_REQUEST_BYTES
-        && [".gw.", ".ts.cancel", ".dataaccess.getdata", ".kxi.getData"].iter().any(names)
+        && [".gw.", ".dataaccess.getdata", ".kxi.getData"].iter().chain(&controls::NAMES).any(names)
 }
 
 pub async fn glance(
@@ -60,7 +64,8 @@ pub async fn glance(
     }
     let (permit, cancel, caller) = (GLANCES.acquire().await?, Cancel::default(), conversation.caller.clone());
     let (full, mut session) = (limits(&gateway.node), conversation.session.clone());
-    let limits = Limits { time: MAX_TIME, memory_bytes: full.memory_bytes.min(MAX_MEMORY_BYTES), ..full };
+    let time = if caller.user.may(Permission::Admin) { MAX_TIME_OF_ADMIN } else { MAX_TIME };
+    let limits = Limits { time, memory_bytes: full.memory_bytes.min(MAX_MEMORY_BYTES), ..full };
     let functions = Arc::new(Functions::new(gateway, &caller, kind, None));
     let host = Glance {
         whole: QueryHost::new(&caller, reach, gateway.rows(&cancel)),
@@ -68,20 +73,29 @@ pub async fn glance(
         functions,
     };
     let run = move || -> (Glanced, Session) {
-        let (_permit, mut outcome) = (permit, None);
+        let (_permit, mut outcome, mut is_refused) = (permit, None, false);
         let answer = respond(kind, compresses, || {
-            let request = decode(&request).map_err(Error::signal)?;
+            let request = decode_within(&request, full.memory_bytes)?;
             let result = session.run(&request, &host, &limits, &cancel);
             let asked = outcome.insert(host.functions.take_outcome());
             // Handlers run only in a turn, and no query may get past them.
             let needs_turn = asked.needs_turn || !asked.jobs.is_empty() && events::have_listeners();
             match result {
                 Ok(value) if asked.used_queue && !needs_turn => caller.visit.record(kind, &request, || Ok(value)),
+                Err(error) if asked.could_not_attach && !needs_turn => {
+                    is_refused = true;
+                    caller.visit.record(kind, &request, || Err(error))
+                }
                 _ => Err(host.functions.put_off()),
             }
         });
         let outcome = outcome.unwrap_or_default();
-        (if answer.is_ok() { Glanced::Done(answer, outcome.jobs) } else { Glanced::Waits(outcome.put_off) }, session)
+        if answer.is_ok() || is_refused {
+            return (Glanced::Done(answer, outcome.jobs), session);
+        }
+        // This run is forgotten, and so is any process that it reached.
+        *lock(&caller.attached) = None;
+        (Glanced::Waits(outcome.put_off), session)
     };
     let (glanced, session) = spawn_blocking(run).await?;
     if let Glanced::Done(..) = glanced {
@@ -115,6 +129,12 @@ impl Host for Glance {
     }
 
     fn variable(&self, name: &[u8]) -> Option<Result<Value, Error>> {
+        // `.ts.processes` always passes the handlers, since one that has gone wrong must not hide itself.
+        let may_pass_handlers = || self.functions.caller.user.may(Permission::Admin) || !events::have_listeners();
+        if name == b".ts.processes" || name == b".ts.lag" && may_pass_handlers() {
+            self.functions.needs_no_turn();
+            return self.whole.variable(name);
+        }
         let is_clock_or_user = matches!(name, [b'.', b'z', b'.', letter] if b"dDnNpPtTu".contains(letter));
         let is_known =
             is_clock_or_user || ENTRIES.iter().chain(data_access::ENTRIES).any(|entry| entry.name.as_bytes() == name);

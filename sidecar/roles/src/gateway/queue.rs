@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use prometheus::IntGauge;
 use tickstack_kdb::ipc::decode;
-use tickstack_kdb::{Function, Kind, Lambda, Symbol, Table, Value};
+use tickstack_kdb::{Atom, Function, Kind, Lambda, Symbol, Table, Value};
 use tickstack_q::budget::{reserve, size_in_bytes};
 use tickstack_q::{Cancel, Error};
 use tickstack_server::{Node, User};
@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::turns::{QueryId, Turns};
-use crate::lock;
+use crate::{diagnostics, lock};
 
 const MAX_RUNNING: usize = 64;
 /// These count running queries too.
@@ -27,6 +27,12 @@ const MAX_QUERIES_OF_USER: usize = 4096;
 const MAX_BYTES_OF_USER: usize = 1 << 30;
 /// A longer query is listed by its size.
 const MAX_LISTED_BYTES: usize = 64 << 10;
+
+/// Each gateway numbers its queries within a range of its own, so an id means the same at whichever a client reaches.
+pub const IDS_PER_REPLICA: QueryId = 1_000_000_000_000;
+
+/// A process runs one role.
+static OF_THIS_PROCESS: OnceLock<Arc<Queue>> = OnceLock::new();
 
 /// Runs a query as a user, on a TorQ process with or without its permissions.
 const AS_USER: &str = "{[user;query]$[`.pm.execas~key`.pm.execas;.pm.execas[query;user];value query]}";
@@ -48,11 +54,21 @@ pub enum Asked {
     },
 }
 
+/// A query in the queue, as the console shows it.
+pub struct Listed {
+    pub id: QueryId,
+    pub user: Symbol,
+    pub query: Value,
+    pub arrived_at: i64,
+    pub is_running: bool,
+}
+
 /// Why a query did not run to its end.
 #[derive(Debug)]
 pub enum Refusal {
     Full(String),
-    Cancelled,
+    /// With its [`Cancel::reason`].
+    Cancelled(&'static str),
     Expired(Duration),
 }
 
@@ -60,7 +76,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Refusal::Full(reason) => write!(f, "limit: the gateway's queue is full: {reason}"),
-            Refusal::Cancelled => write!(f, "stop: the query was cancelled"),
+            Refusal::Cancelled(reason) => write!(f, "stop: {reason}"),
             Refusal::Expired(limit) => write!(f, "stop: the query ran past its limit of {limit:?}, queueing included"),
         }
     }
@@ -134,22 +150,32 @@ impl Entry {
         self.user == user.name || user.may(Permission::Admin)
     }
 
-    fn cancel(&self) {
-        self.cancel.cancel();
+    fn cancel(&self, by: &User) {
+        if self.user == by.name {
+            self.cancel.cancel();
+        } else {
+            self.cancel.cancel_by_admin();
+        }
         self.changed.notify_one();
     }
 }
 
 impl Queue {
     pub fn new(node: &Arc<Node>) -> anyhow::Result<Arc<Queue>> {
-        let state =
-            State { turns: Turns::new(MAX_RUNNING), entries: BTreeMap::new(), held: HashMap::new(), last_id: 0 };
-        Ok(Arc::new(Queue {
+        let last_id = QueryId::from(node.settings().process.replica) * IDS_PER_REPLICA;
+        let state = State { turns: Turns::new(MAX_RUNNING), entries: BTreeMap::new(), held: HashMap::new(), last_id };
+        let queue = Arc::new(Queue {
             node: node.clone(),
             state: Mutex::new(state),
             running: node.register(IntGauge::new("queries_running", "Queries that have had their turn"))?,
             waiting: node.register(IntGauge::new("queries_waiting", "Queries in the gateway's queue"))?,
-        }))
+        });
+        Ok(OF_THIS_PROCESS.get_or_init(|| queue).clone())
+    }
+
+    /// `None` in any role but the gateway.
+    pub fn of_this_process() -> Option<&'static Queue> {
+        OF_THIS_PROCESS.get().map(|queue| &**queue)
     }
 
     pub fn has_place_for(&self, user: &User) -> bool {
@@ -187,9 +213,43 @@ impl Queue {
         }
     }
 
-    /// False if there is no such query that this user can see.
-    pub fn cancel(&self, user: &User, id: QueryId) -> bool {
-        lock(&self.state).entries.get(&id).filter(|entry| entry.is_visible_to(user)).map(Entry::cancel).is_some()
+    /// Gives the query's user. `None` if there is no such query that this user can see.
+    pub fn cancel(&self, user: &User, id: QueryId) -> Option<Symbol> {
+        let state = lock(&self.state);
+        let entry = state.entries.get(&id).filter(|entry| entry.is_visible_to(user))?;
+        entry.cancel(user);
+        Some(entry.user.clone())
+    }
+
+    /// This gateway's rows of `.ts.queries`.
+    pub fn rows(&self, user: &User) -> Vec<Value> {
+        let (entries, now) = (lock(&self.state).entries.clone(), self.node.clock().now());
+        let row = |(id, entry): (QueryId, Entry)| {
+            Value::list([
+                Value::long(id),
+                Value::symbol(&entry.user),
+                Atom::Int(entry.handle).into(),
+                Value::symbol(if entry.started_at.is_some() { "running" } else { "pending" }),
+                Atom::Timestamp(entry.arrived_at).into(),
+                Atom::Timespan(now - entry.arrived_at).into(),
+                diagnostics::listed(&entry.asked.query()),
+            ])
+        };
+        entries.into_iter().filter(|(_, entry)| entry.is_visible_to(user)).map(row).collect()
+    }
+
+    /// The oldest queries that a user can see, and how many there are.
+    pub fn oldest(&self, user: &User, most: usize) -> (Vec<Listed>, usize) {
+        let state = lock(&self.state);
+        let visible = state.entries.iter().filter(|(_, entry)| entry.is_visible_to(user));
+        let listed = |(&id, entry): (&QueryId, &Entry)| Listed {
+            id,
+            user: entry.user.clone(),
+            query: entry.asked.query(),
+            arrived_at: entry.arrived_at,
+            is_running: entry.started_at.is_some(),
+        };
+        (visible.clone().take(most).map(listed).collect(), visible.count())
     }
 
     /// `.gw.getqueue[]`, without the query that asks.
@@ -246,7 +306,7 @@ impl Ticket {
                     None => self.changed.notified().await,
                 }
             }
-            Err(Refusal::Cancelled)
+            Err(Refusal::Cancelled(self.cancel.reason()))
         };
         let either = async {
             tokio::select! { met = need => Ok(met), changed = changes => changed }

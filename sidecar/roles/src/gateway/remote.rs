@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,47 +18,43 @@ use tickstack_q::{Budget, Error};
 use tickstack_query::{Question, Shards};
 use tickstack_server::ShardsInUse;
 use tickstack_spec::Role;
-use tokio::task::AbortHandle;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::Gateway;
 use crate::mounted::{self, MOUNT_SHARD, MountWatcher};
 use crate::query::Rows;
 use crate::shard_calls::{GONE, MOVED};
 use crate::tiers::{Asking, Moment, Tiers, Unmerged};
-use crate::{lock, site};
+use crate::{crew, lock, site};
 
 /// How often a query that waits for its shards looks whether it has been cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
-/// Work on the thread that serves sockets, so that the query's is woken once and not for each reply. Dropping it stops
+/// Work for whichever thread serves the sockets, so that the query's is not woken for each reply. Dropping it stops
 /// the work.
-pub struct Errand<T> {
-    outcome: mpsc::Receiver<T>,
-    task: AbortHandle,
-}
+pub struct Errand<T>(JoinHandle<T>);
 
 impl<T: Send + 'static> Errand<T> {
     pub fn start(work: impl Future<Output = T> + Send + 'static) -> Errand<T> {
-        let (sender, outcome) = mpsc::sync_channel(1);
-        Errand { outcome, task: tokio::spawn(async move { _ = sender.send(work.await) }).abort_handle() }
+        Errand(tokio::spawn(work))
     }
 
-    pub fn wait(self, budget: &Budget) -> Result<T, Error> {
-        loop {
-            match self.outcome.recv_timeout(CANCEL_CHECK.min(budget.time_left())) {
-                Ok(done) => return Ok(done),
-                Err(RecvTimeoutError::Timeout) => budget.check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::new("stop", "the gateway is stopping")),
+    pub fn wait(mut self, budget: &Budget) -> Result<T, Error> {
+        crew::block_on(async {
+            loop {
+                match timeout(CANCEL_CHECK.min(budget.time_left()), &mut self.0).await {
+                    Ok(done) => return done.map_err(|_| Error::new("stop", "the gateway is stopping")),
+                    Err(_) => budget.check()?,
+                }
             }
-        }
+        })
     }
 }
 
 impl<T> Drop for Errand<T> {
     fn drop(&mut self) {
-        if !self.task.is_finished() {
-            self.task.abort();
-        }
+        self.0.abort();
     }
 }
 

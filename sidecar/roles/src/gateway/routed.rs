@@ -14,6 +14,7 @@ use tickstack_spec::Role;
 
 use super::Gateway;
 use super::events::Events;
+use super::partial::Partial;
 use super::queue::{Asked, Refusal};
 use super::remote::{Errand, RemoteShards, View};
 use super::targets::{self, Target};
@@ -113,7 +114,7 @@ impl Runner<'_> {
         if self.budget.time_left().is_zero() {
             Err(Failure::Refused(Refusal::Expired(call.timeout)))
         } else if self.budget.cancel().is_cancelled() {
-            Err(Failure::Refused(Refusal::Cancelled))
+            Err(Failure::Refused(Refusal::Cancelled(self.budget.cancel().reason())))
         } else {
             outcome
         }
@@ -154,6 +155,8 @@ impl Runner<'_> {
     fn run_whole(&self, request: &Value, reach: Reach) -> Result<Value, Failure> {
         let host = QueryHost::new(self.caller, reach, RemoteShards::new(self.gateway, self.budget.clone(), None));
         let host = host.with_library(Arc::new(OnGateway { node: self.gateway.node.clone(), waited: Duration::ZERO }));
+        let host =
+            host.with_library(Arc::new(Partial { gateway: self.gateway.clone(), caller: self.caller.clone(), reach }));
         let outcome = self.session.clone().with_evaluator(&host, self.budget.clone(), |it| it.request(request));
         outcome.map_err(|error| Failure::Argument(error.to_string().trim_start_matches(ERROR_PREFIX).into()))
     }

@@ -172,8 +172,8 @@ fn report_date(node: &Node, date: Option<Date>) {
 
 fn write(directory: &Directory, state: &State) -> std::io::Result<()> {
     let (bytes, draft) = (state.to_checkpoint(), directory.create(DRAFT)?);
-    draft.write_at(0, &bytes)?;
-    draft.sync()?;
+    // Part of one would keep a full disk full.
+    draft.write_at(0, &bytes).and_then(|()| draft.sync()).inspect_err(|_| _ = directory.remove(DRAFT))?;
     directory.rename(DRAFT, FILE)?;
     directory.sync()
 }

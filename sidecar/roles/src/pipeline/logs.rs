@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tickstack_core::Offset;
-use tickstack_core::wire::Event;
+use tickstack_core::wire::{Event, Flow};
 use tickstack_server::Node;
 use tickstack_spec::Role;
 use tickstack_stream::{Barrier, Intake};
@@ -57,7 +57,7 @@ impl Logs {
         }
         for shard in self.streams.len()..shards {
             let Some(from) = intake.resume_at(shard) else { break };
-            self.streams.push(Stream::resume(self.node.clone(), shard as u32, Some(from), true));
+            self.streams.push(Stream::resume(self.node.clone(), shard as u32, Some(from), Flow::Synced));
         }
         if intake.waiting_rows() > 0 {
             self.barrier_wanted.notify_one();

@@ -17,6 +17,7 @@ pub async fn keep(shared: Arc<Shared>, shard: usize) {
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = exchange(&shared, shard).await;
+        shared.with_core(|core| core.handle_disconnected(shard));
         if shared.troubles.borrow()[shard].is_none() {
             warn!("holding rows for shard {shard}, whose tickerplant was lost: {error}");
             backoff = Backoff::default();

@@ -1,9 +1,12 @@
 //! The router role.
 
 mod barrier;
+mod health;
+mod keeper;
 mod link;
 mod rejections;
 mod session;
+mod symbols;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -14,7 +17,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tickstack_core::Filter;
-use tickstack_core::router::{MAX_UNCONFIRMED_BYTES, Now, Router};
+use tickstack_core::router::{Accepted, Now, Refusal, Router};
 use tickstack_core::wire::Start;
 use tickstack_server::{Node, Progress, Settings, accept};
 use tickstack_spec::{MAX_SHARDS, Role};
@@ -42,11 +45,14 @@ struct Shared {
     /// Signalled after each word from a shard.
     receipts: watch::Sender<()>,
     accepted_rows: IntCounterVec,
+    accepted_bytes: IntCounterVec,
     rejected_batches: IntCounterVec,
     repeated_rows: IntCounter,
+    keeper: keeper::Keeper,
 }
 
 pub async fn serve(node: &Arc<Node>) -> Result<()> {
+    crate::allocator::keep_freed_memory();
     let (desk, settings) = (Desk::new(node), node.settings());
     let (shards, map) = (settings.config.shards as usize, settings.config.shard_map.clone());
     let counter = |name, help, label| node.register(IntCounterVec::new(Opts::new(name, help), &[label]));
@@ -57,16 +63,25 @@ pub async fn serve(node: &Arc<Node>) -> Result<()> {
         troubles: watch::Sender::default(),
         receipts: watch::Sender::default(),
         accepted_rows: counter("rows_total", "Rows accepted from feeds", "table")?,
+        accepted_bytes: counter("bytes_total", "The bytes of those rows' columns", "table")?,
         repeated_rows: node.register(IntCounter::new("repeated_rows_total", "Rows of .ts.upd dropped as repeats"))?,
         rejected_batches: counter("rejected_batches_total", "Batches refused", "reason")?,
+        keeper: keeper::Keeper::new(node)?,
     });
     node.change_standing(|standing| standing.map_epoch = Some(settings.config.shard_map.epoch));
+    // A counter that first shows as 1 has no increase.
+    Refusal::REASONS.iter().for_each(|reason| _ = shared.rejected_batches.with_label_values(&[reason]));
+    health::describe(&shared)?;
+    let desk = shared.desk.clone();
+    tokio::spawn(async move { desk.watch_lag().await });
     tokio::spawn(follow_settings(shared.clone()));
-    tokio::spawn(become_ready(shared.clone()));
+    symbols::start_counting(shared.clone())?;
+    tokio::spawn(health::keep_watch(shared.clone()));
     tokio::spawn(watermarks::keep_relaying(shared.desk.clone()));
 
     let for_clients = shared.clone();
     accept(node, move |client| session::serve(for_clients.clone(), client)).await?;
+    shared.keeper.note_loss();
     let drained = shared.until(|core| if core.unconfirmed_bytes() == 0 { Poll::Ready(()) } else { Poll::Pending });
     if timeout(DRAIN_TIME, drained).await.is_err() {
         warn!("stopping with rows that no tickerplant has confirmed; no feed was told that they are stored");
@@ -81,8 +96,9 @@ async fn follow_settings(shared: Arc<Shared>) {
     loop {
         let Settings { config, schema, .. } = &*settings.borrow_and_update().clone();
         shared.with_core(|core| core.set_schema(schema.clone()));
+        shared.with_core(|core| core.set_limits(config.limits));
         // So that a table shows in the metrics before its first row.
-        schema.tables().iter().for_each(|table| _ = shared.accepted_rows.with_label_values(&[table.name.to_string()]));
+        schema.tables().iter().for_each(|table| shared.count(&table.name, Accepted::default()));
         let shards = shared.with_core(|core| {
             core.reshard(config.shards as usize, &config.shard_map);
             core.shards()
@@ -94,21 +110,6 @@ async fn follow_settings(shared: Arc<Shared>) {
         shared.receipts.send_replace(());
         _ = settings.changed().await;
     }
-}
-
-/// Once ready it stays so: with one shard down a router still takes rows, and must not leave its Service.
-async fn become_ready(shared: Arc<Shared>) {
-    let mut troubles = shared.troubles.subscribe();
-    _ = troubles
-        .wait_for(|troubles| {
-            let need = troubles.iter().enumerate().find_map(|(shard, trouble)| Some((shard, trouble.as_ref()?)));
-            if !troubles.is_empty() {
-                let describe = |(shard, trouble)| format!("the tickerplant of shard {shard}: {trouble}");
-                shared.desk.node.set_waiting_for(need.map(describe));
-            }
-            !troubles.is_empty() && need.is_none()
-        })
-        .await;
 }
 
 impl Shared {
@@ -129,13 +130,19 @@ impl Shared {
         core.shards_with_output().for_each(|shard| self.output[shard].notify_one());
         self.note_repeats(core.take_repeated());
         let mut accepted = 0;
-        for (table, rows) in core.take_accepted() {
-            self.accepted_rows.with_label_values(&[String::from_utf8_lossy(table)]).inc_by(rows);
-            accepted += rows;
+        for (table, counts) in core.take_accepted() {
+            self.count(table, counts);
+            accepted += counts.rows;
         }
         let node = &self.desk.node;
         node.set_progress(Progress { position: None, rows: Some(node.progress().rows.unwrap_or(0) + accepted) });
         result
+    }
+
+    fn count(&self, table: &[u8], Accepted { rows, bytes }: Accepted) {
+        let labels = [String::from_utf8_lossy(table)];
+        self.accepted_rows.with_label_values(&labels).inc_by(rows);
+        self.accepted_bytes.with_label_values(&labels).inc_by(bytes);
     }
 
     /// A few are the point of `.ts.upd`, but a feed that starts counting again loses every row this way.
@@ -150,13 +157,12 @@ impl Shared {
         }
     }
 
-    /// Returns when feeds may be read. They pause for one sync at a change of shard map, unless a shard is down.
+    /// Returns when feeds may be read.
     async fn room_for_rows(&self) {
-        let must_wait = |core: &Router| {
-            core.unconfirmed_bytes() >= MAX_UNCONFIRMED_BYTES
-                || core.is_switching() && self.troubles.borrow().iter().all(Option::is_none)
-        };
-        self.until(|core| if must_wait(core) { Poll::Pending } else { Poll::Ready(()) }).await;
+        if lock(&self.core).has_room() {
+            return;
+        }
+        self.until(|core| if core.has_room() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 
     /// Polls now, and again after each receipt.
@@ -174,7 +180,9 @@ impl Shared {
     async fn introduce_feed(&self) {
         self.desk.node.ready().await;
         let (settings, troubles) = (self.desk.node.settings(), self.troubles.borrow().clone());
-        let linked = (0..).zip(troubles).filter(|(_, trouble)| trouble.is_none());
+        let diverted = self.with_core(|core| Vec::from_iter(core.diverted_shards()));
+        let linked =
+            (0..).zip(troubles).filter(|(shard, trouble)| trouble.is_none() && !diverted.contains(&(*shard as usize)));
         let tickerplants = linked.flat_map(|(shard, _)| settings.processes(Role::Tickerplant, Some(shard)));
         let asked: Vec<_> =
             tickerplants.map(|process| timeout(INTRODUCTION_TIME, self.desk.calls.try_end(process))).collect();

@@ -16,7 +16,7 @@ impl Rejections {
         self.count += 1;
         // A feed that never makes a sync call is heard of only here. A flood of them thins out.
         if self.count.is_power_of_two() {
-            let (user, shown) = (client.user.name.escape_ascii(), without_passwords(&reason, &client.password));
+            let (user, shown) = (client.user.name.escape_ascii(), without_passwords(&reason, &[], &client.password));
             tracing::warn!("rejected async message {} from user {user}: {}", self.count, shown.escape_debug());
         }
         if self.count == 1 {

@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use tickstack_core::rejected::Order;
 use tickstack_core::router::{Feed, Publication, Refusal, read_barrier_request};
 use tickstack_kdb::ipc::{MessageKind, Reader, Shape, put_error, put_message};
 use tickstack_kdb::{Date, Kind, Value};
@@ -17,10 +18,12 @@ use super::{Shared, barrier};
 use crate::changes::Changes;
 use crate::conversation::Conversation;
 use crate::evaluate::{Answer, reply};
+use crate::rejected::Rejected;
 use crate::subscribe::{Action, Subscription, View, watermarks};
 
 /// Outcomes that may wait for one acknowledgement.
 const MAX_OWED: usize = 4096;
+const NOT_REACHED: &str = "skipped: an earlier call in the same message failed";
 
 struct Connection {
     shared: Arc<Shared>,
@@ -37,12 +40,13 @@ struct Connection {
 }
 
 pub async fn serve(shared: Arc<Shared>, client: Client) -> Result<()> {
+    let rejected = Rejected { node: client.node.clone(), user: client.user.clone(), routers: shared.own_rejected() };
     let mut connection = Connection {
         feed: Feed::default(),
         introduced: false,
         rejections: Rejections::default(),
         owed: Vec::new(),
-        conversation: Conversation::new(&client, Vec::new()),
+        conversation: Conversation::new(&client, vec![Box::new(rejected)]),
         changes: Changes::new(&client.node, &client.user),
         subscription: Subscription::new(shared.desk.clone(), shared.clone(), &client),
         shared,
@@ -85,10 +89,11 @@ impl Connection {
                 let earlier = if is_sync { rejections.take() } else { Ok(()) };
                 let outcome = match (earlier, body) {
                     (Err(earlier), _) => Err(earlier),
-                    (_, Err(error)) => Err(error.to_string()),
+                    (_, Err(error)) => Err(shared.note_failure(client, (kind, &[]), error.to_string())),
                     (_, Ok(body)) => match Publication::recognise(&body) {
-                        Some(Ok(call)) if *introduced && !gather.needs_claim(&call) => {
-                            gather.publish(call, may_publish(&client.user)).map_err(|refusal| shared.refuse(refusal))
+                        Some(Ok(call)) if *introduced && !gather.needs_claim(&call) && gather.has_room_for(&call) => {
+                            let published = gather.publish(call, may_publish(&client.user));
+                            published.map_err(|refusal| shared.refuse(client, (kind, &body), refusal, now))
                         }
                         None if asks_nothing(kind, &body) => Ok(()),
                         _ => return Some((kind, body)),
@@ -133,10 +138,13 @@ impl Connection {
                 self.conversation.caller.visit.count(1, self.shared.now().clock);
                 let mut null = Vec::new();
                 put_message(&mut null, MessageKind::Response, &Value::NULL)?;
-                self.publish(call).await?.map(|()| null)
+                self.publish((kind, &body), call).await?.map(|()| null)
             }
             None if let Some(arrival) = read_barrier_request(&body).filter(|_| self.client.user.internal) => {
                 Ok(unless_abandoned(&mut self.client.inbox, barrier::answer(&self.shared, arrival)).await??)
+            }
+            None if let Some(order) = self.client.user.internal.then(|| Order::read(&body)).flatten() => {
+                Ok(unless_abandoned(&mut self.client.inbox, self.shared.obey(order)).await?.frame())
             }
             None => self.run(kind, body).await?,
         };
@@ -152,13 +160,21 @@ impl Connection {
     }
 
     /// The inner error is for the client; the outer one ends the connection.
-    async fn publish(&mut self, call: Result<Publication<'_>, Refusal>) -> Result<Result<(), String>> {
+    async fn publish(
+        &mut self,
+        message: (MessageKind, &[u8]),
+        call: Result<Publication<'_>, Refusal>,
+    ) -> Result<Result<(), String>> {
         let Connection { shared, client, feed, introduced, .. } = self;
         if let Err(reason) = client.user.require(Permission::Publish) {
+            shared.keeper.keep(client, message, &reason, shared.now());
             return Ok(Err(reason));
         }
         if !std::mem::replace(introduced, true) {
             shared.introduce_feed().await;
+        }
+        if let Ok(call) = &call {
+            shared.until(|core| if core.has_room_for(call) { Poll::Ready(()) } else { Poll::Pending }).await;
         }
         let mut claimed = Ok(());
         if let Ok(Publication { produced: Some((producer, _)), .. }) = call {
@@ -167,7 +183,7 @@ impl Connection {
         }
         let publish =
             |call| shared.with_core(|core| core.gather(feed, shared.now()).publish(call, may_publish(&client.user)));
-        Ok(claimed.and(call).and_then(publish).map_err(|refusal| shared.refuse(refusal)))
+        Ok(claimed.and(call).and_then(publish).map_err(|refusal| shared.refuse(client, message, refusal, shared.now())))
     }
 
     /// Evaluates q, then subscribes, publishes and closes dates as it asked.
@@ -175,11 +191,12 @@ impl Connection {
         let date = self.shared.with_core(|core| core.date(self.shared.now()));
         let view = View { date, log: None, changes: Some(self.changes.clone()) };
         let Connection { subscription, client, conversation, .. } = self;
-        let (answer, actions) = subscription.evaluate(client, conversation, (kind, request), view).await?;
-        for action in actions {
+        let (answer, actions) = subscription.evaluate(client, conversation, (kind, request.clone()), view).await?;
+        let mut actions = actions.into_iter();
+        while let Some(action) = actions.next() {
             let done = match action {
-                Action::Publish(call) => match Publication::recognise(&call) {
-                    Some(call) => self.publish(call).await?,
+                Action::Publish(message) => match Publication::recognise(&message) {
+                    Some(call) => self.publish((kind, &message), call).await?,
                     None => Ok(()),
                 },
                 Action::EndOfDay => self.close_date(None).await?,
@@ -191,10 +208,15 @@ impl Connection {
                 },
             };
             if let Err(reason) = done {
+                for action in actions {
+                    if let Action::Publish(message) = action {
+                        self.shared.keeper.keep(&self.client, (kind, &message), NOT_REACHED, self.shared.now());
+                    }
+                }
                 return Ok(Err(reason));
             }
         }
-        Ok(answer)
+        Ok(answer.map_err(|reason| self.shared.note_failure(&self.client, (kind, &request), reason)))
     }
 
     /// Returns once every shard has closed `date`, or else the open date. Closes nothing if a shard cannot be reached.
@@ -224,13 +246,6 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.shared.with_core(|core| core.close(&mut self.feed));
-    }
-}
-
-impl Shared {
-    fn refuse(&self, refusal: Refusal) -> String {
-        self.rejected_batches.with_label_values(&[refusal.reason()]).inc();
-        refusal.to_string()
     }
 }
 

@@ -13,7 +13,7 @@ use tickstack_q::{Entry, Error, Evaluator, Library};
 use tickstack_server::{Client, Node, Password, User};
 
 use super::{directory, routing, visible_to};
-use crate::diagnostics::without_passwords;
+use crate::diagnostics::{as_text, without_passwords};
 use crate::lock;
 
 /// Of the arguments that one connection has added servers with.
@@ -162,7 +162,8 @@ impl Library for Selection {
 
     fn call(&self, name: &str, args: &[Value], _: &mut Evaluator) -> Result<Value, Error> {
         let value = self.run(name.rsplit('.').next().unwrap_or(name), args).map_err(|error| {
-            let cause = without_passwords(&error.to_string(), &self.password);
+            let asked = Value::list(args.iter().cloned());
+            let cause = without_passwords(&error.to_string(), &as_text(&asked), &self.password);
             tracing::warn!("{name} failed for {}: {}", self.user.name.to_string().escape_debug(), cause.escape_debug());
             Error::signal(error)
         })?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tickstack_core::wire::{Start, Watermark};
-use tickstack_core::{Filter, Offset, Schema};
+use tickstack_core::{Filter, Offset, Place, Schema};
 use tickstack_kdb::{Date, Symbol};
 use tickstack_server::Node;
 use tickstack_spec::Role;
@@ -15,6 +15,7 @@ use tokio::sync::broadcast;
 use crate::changes::Changes;
 use crate::follow::Stream;
 use crate::lock;
+use crate::metrics::{Places, watch_subscribers};
 use crate::shard_calls::ShardCalls;
 
 /// A subscriber that is further behind skips the oldest, which the later ones cover.
@@ -42,6 +43,7 @@ pub struct Desk {
     pub(super) filters: Mutex<BTreeMap<i32, Filter>>,
     /// The date that each subscriber has reached.
     dates: Mutex<BTreeMap<i32, Date>>,
+    places: Places,
     pinned_schema: Mutex<Option<Arc<Schema>>>,
 }
 
@@ -53,6 +55,7 @@ impl Desk {
             watermarks: broadcast::Sender::new(MAX_WAITING_WATERMARKS),
             filters: Mutex::default(),
             dates: Mutex::default(),
+            places: Places::default(),
             pinned_schema: Mutex::default(),
         })
     }
@@ -83,7 +86,21 @@ impl Desk {
             .change_standing(|standing| standing.subscribers_date = dates.values().min().and_then(|it| it.to_civil()));
     }
 
+    /// Keeps the metric of each subscriber's lag. Never returns but with an error.
+    pub async fn watch_lag(&self) -> anyhow::Result<()> {
+        watch_subscribers(self.calls.clone(), self.places.clone()).await
+    }
+
+    /// How far a subscriber has been sent each shard's log.
+    pub(super) fn note_places(&self, handle: i32, user: &Symbol, reached: impl Iterator<Item = (u32, Place)>) {
+        let mut all = lock(&self.places);
+        let (_, places) = all.entry(handle).or_insert_with(|| (user.clone(), Vec::new()));
+        places.clear();
+        places.extend(reached);
+    }
+
     pub(super) fn forget(&self, handle: i32) {
+        lock(&self.places).remove(&handle);
         if lock(&self.filters).remove(&handle).is_some() {
             self.note_date(handle, None);
         }

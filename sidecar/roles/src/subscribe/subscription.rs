@@ -180,6 +180,7 @@ impl Subscription {
             self.merged = Some(Merged::new(merge, &self.desk, &self.source, &terms));
         }
         self.terms = terms;
+        self.note_places();
         Ok(())
     }
 
@@ -221,11 +222,18 @@ impl Subscription {
             self.desk.note_date(self.handle, Some(begun));
         }
         self.put_watermarks(&mut notices, None)?;
+        self.note_places();
         let can_wait = notices.is_empty() && !matches!(next, Next::Due);
         if can_wait && self.courier.hold(pushes, self.source.batch_interval()) {
             return Ok(());
         }
         self.courier.send(pushes, &notices, self.merged.as_ref().map(|merged| &merged.merge), outbox)
+    }
+
+    fn note_places(&self) {
+        if let Some(merge) = self.merge() {
+            self.desk.note_places(self.handle, &self.user.name, self.source.shards().zip(merge.places()));
+        }
     }
 
     /// Appends those that the rows so far have passed; or all of a date that has `ended`.

@@ -68,9 +68,15 @@ impl Shared {
             let event = Event::read(&frame[HEADER_BYTES..]).map_err(Error::signal)?;
             let Event::Entries { chunk, .. } = event else { continue };
             for entry in chunk.records() {
-                let (Record::Message(_, label), message, after) = entry.map_err(Error::signal)? else { continue };
-                let table = Update::parse(message).map_err(Error::signal)?.table;
-                if visit(table, label.arrivals.count() as i64, after).is_break() {
+                let (record, message, after) = entry.map_err(Error::signal)?;
+                let (table, rows) = match record {
+                    Record::Message(_, label) => {
+                        (Update::parse(message).map_err(Error::signal)?.table, label.arrivals.count() as i64)
+                    }
+                    Record::Lost(_) => (&[][..], 0),
+                    _ => continue,
+                };
+                if visit(table, rows, after).is_break() {
                     return Ok(());
                 }
             }
@@ -82,6 +88,7 @@ impl Shared {
 fn add(counts: &mut RowCounts, table: &[u8], rows: i64) {
     match counts.get_mut(table) {
         Some(count) => *count += rows,
+        None if rows == 0 => {}
         None => _ = counts.insert(Symbol::new(table), rows),
     }
 }

@@ -4,19 +4,28 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tickstack_core::tickerplant::{Cursor, Link, TickerplantError};
-use tickstack_core::wire::{Event, LogDates, Request, Start, Write};
+use tickstack_core::wire::{Event, Flow, LogDates, Request, Start, Write};
 use tickstack_core::{Filter, Offset};
 use tickstack_kdb::ipc::put_error;
 use tickstack_server::Client;
+use tickstack_store::StoreError;
 
-use super::{Shared, halt};
+use super::Shared;
+use super::opening::with_remedy;
+use super::pace::Pace;
 use crate::lock;
 
 pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
     let served = answer(&shared, &mut client).await;
     if let Err(error) = &served {
         // So that the peer can show the cause in its own status.
-        put_error(client.outbox.buffer(), &error.to_string());
+        let cause = match (error.downcast_ref(), error.downcast_ref::<StoreError>()) {
+            (Some(TickerplantError::Store(error)), _) | (_, Some(error)) => {
+                with_remedy(error, &shared.desk.node, &shared.folder, "--pause ")
+            }
+            _ => error.to_string(),
+        };
+        put_error(client.outbox.buffer(), &cause);
         _ = client.outbox.flush().await;
     }
     served
@@ -26,19 +35,23 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
     while client.inbox.fill().await? {
         let Some(frame) = client.inbox.next_frame() else { continue };
         match Request::read(&frame.body?)? {
-            Request::End => shared.end.borrow().put_frame(client.outbox.buffer()),
+            Request::End => {
+                shared.end_is_wanted.send_replace(());
+                shared.end.borrow().put_frame(client.outbox.buffer());
+            }
             Request::Write => return take_writes(shared, client).await,
             Request::Follow { from, filter, synced_only } => {
                 return follow(shared, client, from, filter, synced_only).await;
             }
-            Request::Resume { from, synced_only } => return resume(shared, client, from, synced_only).await,
+            Request::Resume { from, flow } => return resume(shared, client, from, flow).await,
             Request::LogDates => LogDates(lock(&shared.core).dates()?).put_frame(client.outbox.buffer()),
             Request::DatesWithRows => {
                 LogDates(lock(&shared.core).dates_with_rows().to_vec()).put_frame(client.outbox.buffer());
             }
             Request::Inherit(producers) => {
-                unless_fatal(lock(&shared.core).inherit(producers))?;
+                let inherited = lock(&shared.core).inherit(producers);
                 shared.announce();
+                inherited?;
                 shared.end.borrow().put_frame(client.outbox.buffer());
             }
             Request::Broadcast(watermark) => {
@@ -57,13 +70,18 @@ async fn answer(shared: &Shared, client: &mut Client) -> Result<()> {
 }
 
 async fn take_writes(shared: &Shared, client: &mut Client) -> Result<()> {
-    let (mut link, mut synced) = (Link::default(), shared.synced.subscribe());
+    let (mut link, mut synced, mut stalls) = (Link::default(), shared.synced.subscribe(), shared.stalls.subscribe());
+    let is_admitted = lock(&shared.core).admit(&mut link).is_ok();
     shared.end.borrow().put_frame(client.outbox.buffer());
+    if !is_admitted {
+        return hold(shared, client).await;
+    }
     loop {
         client.outbox.flush().await?;
         tokio::select! {
             // A roll syncs too, so the router hears of it at once.
             _ = synced.changed() => {}
+            _ = stalls.changed() => {}
             open = client.inbox.fill() => {
                 if !open? {
                     return Ok(());
@@ -75,8 +93,37 @@ async fn take_writes(shared: &Shared, client: &mut Client) -> Result<()> {
                 tokio::task::yield_now().await;
             }
         }
-        lock(&shared.core).put_receipts(&mut link, client.outbox.buffer());
+        let core = lock(&shared.core);
+        core.admit(&mut link)?;
+        core.put_receipts(&mut link, client.outbox.buffer());
     }
+}
+
+/// For a link that opens during a stall. Refusing it would keep a new router from ever being ready for the other
+/// shards. Its rows are dropped, and the router sends them again once this ends; its dates count.
+async fn hold(shared: &Shared, client: &mut Client) -> Result<()> {
+    let (mut stalls, open) = (shared.stalls.subscribe(), shared.end.borrow().offset.position.date);
+    let mut asked = open;
+    client.outbox.flush().await?;
+    let goes_on = || lock(&shared.core).stall().is_some() && shared.end.borrow().offset.position.date == open;
+    while goes_on() {
+        tokio::select! {
+            _ = stalls.changed() => {}
+            is_open = client.inbox.fill() => {
+                if !is_open? {
+                    break;
+                }
+            }
+        }
+        while let Some(frame) = client.inbox.next_frame() {
+            let date = Write::read(&frame.body?)?.date;
+            if date > asked {
+                asked = date;
+                _ = shared.advance_to(date);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<()> {
@@ -86,38 +133,49 @@ fn log_frames(shared: &Shared, client: &mut Client, link: &mut Link) -> Result<(
         if write.urgent {
             shared.urgent.notify_one();
         }
-        unless_fatal(lock(&shared.core).receive(link, write))?;
+        let _timer = shared.write_times.start_timer();
+        lock(&shared.core).receive(link, write)?;
     }
     Ok(())
-}
-
-fn unless_fatal(written: Result<(), TickerplantError>) -> Result<(), TickerplantError> {
-    if let Err(TickerplantError::Store(error)) = written { halt(error) } else { written }
 }
 
 async fn follow(shared: &Shared, client: &mut Client, from: Start, filter: Filter, synced_only: bool) -> Result<()> {
     let (cursor, start) = lock(&shared.core).follow(from, filter, shared.desk.schema())?;
     start.put_frame(client.outbox.buffer());
-    stream(shared, client, cursor, synced_only).await
+    stream(shared, client, cursor, if synced_only { Flow::Synced } else { Flow::AtOnce }).await
 }
 
-async fn resume(shared: &Shared, client: &mut Client, from: Option<Offset>, synced_only: bool) -> Result<()> {
-    // Apart, because a failed roll must stop the process, and a failure to find the place need not.
-    from.iter().for_each(|from| shared.advance_to(from.position.date));
+async fn resume(shared: &Shared, client: &mut Client, from: Option<Offset>, flow: Flow) -> Result<()> {
+    // Apart, so that the roll is announced.
+    from.iter().try_for_each(|from| shared.advance_to(from.position.date))?;
     let (cursor, mut start) = lock(&shared.core).resume(from)?;
-    if synced_only && let Event::Start { end, .. } = &mut start {
+    if flow == Flow::Synced
+        && let Event::Start { end, .. } = &mut start
+    {
         *end = *shared.synced.borrow();
     }
     start.put_frame(client.outbox.buffer());
-    stream(shared, client, cursor, synced_only).await
+    stream(shared, client, cursor, flow).await
 }
 
-async fn stream(shared: &Shared, client: &mut Client, mut cursor: Cursor, synced_only: bool) -> Result<()> {
+async fn stream(shared: &Shared, client: &mut Client, mut cursor: Cursor, flow: Flow) -> Result<()> {
+    let mut pace = (flow == Flow::Paced).then(|| Pace::new(shared));
     loop {
+        let sent = client.outbox.unsent();
+        if pace.is_some() {
+            // Subscribers go first.
+            tokio::task::yield_now().await;
+        }
         client.outbox.flush().await?;
+        if let Some(pace) = &mut pace {
+            pace.rest_after(sent, shared, cursor.position()).await;
+        }
         tokio::select! {
             biased;
-            moved = shared.next_event(cursor, synced_only, client.outbox.buffer()) => cursor = moved?,
+            moved = shared.next_event(cursor, flow == Flow::Synced, client.outbox.buffer()) => match moved? {
+                Some(moved) => cursor = moved,
+                None => return Ok(()),
+            },
             () = client.inbox.closed() => return Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use tickstack_core::wire::Request;
 use tickstack_spec::{Removal, Role};
 use tracing::{info, warn};
 
-use super::{Shared, halt};
+use super::{RETRY_EVERY, Shared};
 use crate::lock;
 use crate::shard_calls::ShardCalls;
 
@@ -19,8 +19,12 @@ pub async fn follow(shared: &Shared) {
         match settings.process.shard.and_then(|shard| settings.config.removed.get(&shard)) {
             None => lock(&shared.core).unseal(),
             Some(removal) => {
-                let legacy = lock(&shared.core).seal().unwrap_or_else(|error| halt(error));
+                let sealed = lock(&shared.core).seal();
                 shared.announce();
+                let Ok(legacy) = sealed else {
+                    tokio::time::sleep(RETRY_EVERY).await;
+                    continue;
+                };
                 if *removal == Removal::Sealing {
                     tokio::select! {
                         () = hand_over(shared, legacy) => {}

@@ -35,14 +35,16 @@ pub async fn serve(shared: Arc<Shared>, mut client: Client) -> Result<()> {
                 let end = shared.end.borrow().offset;
                 let at = subscription.catch_up(&[end], &mut client.outbox).await?;
                 let view = view(&shared, &client, at);
-                let (answer, actions) =
+                let (mut answer, actions) =
                     subscription.evaluate(&mut client, &mut conversation, (frame.kind, request), view).await?;
                 let mut date = end.position.date;
                 for action in actions {
                     match action {
                         Action::EndOfDay => {
                             date = shared.desk.node.clock().date_after(date);
-                            shared.advance_to(date);
+                            if let Err(error) = shared.advance_to(date) {
+                                answer = Err(format!("the date will be closed as soon as it can be: {error}"));
+                            }
                         }
                         // The sender has only this shard's rows, so no subscriber to the whole stack may be told.
                         Action::Watermark(time) => {
@@ -95,15 +97,20 @@ impl Source for OwnLog {
     }
 }
 
-async fn read(shared: &Shared, from: Start, filter: Filter, steps: Sender<Step>) -> Result<()> {
-    let (mut cursor, start) = lock(&shared.core).follow(from, filter, shared.desk.schema())?;
-    let mut frame = Vec::new();
-    start.put_frame(&mut frame);
-    while let Ok(slot) = steps.reserve().await {
-        if frame.is_empty() {
-            cursor = shared.next_event(cursor, false, &mut frame).await?;
+async fn read(shared: &Shared, mut from: Start, filter: Filter, steps: Sender<Step>) -> Result<()> {
+    // Once for each run.
+    loop {
+        let (mut cursor, start) = lock(&shared.core).follow(from, filter.clone(), shared.desk.schema())?;
+        let mut frame = Vec::new();
+        start.put_frame(&mut frame);
+        loop {
+            let Ok(slot) = steps.reserve().await else { return Ok(()) };
+            if frame.is_empty() {
+                from = Start::At(Offset { run: cursor.run(), position: cursor.position() });
+                let Some(moved) = shared.next_event(cursor, false, &mut frame).await? else { break };
+                cursor = moved;
+            }
+            slot.send(Ok(Bytes::from(std::mem::take(&mut frame)).slice(HEADER_BYTES..)));
         }
-        slot.send(Ok(Bytes::from(std::mem::take(&mut frame)).slice(HEADER_BYTES..)));
     }
-    Ok(())
 }

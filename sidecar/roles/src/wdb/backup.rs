@@ -68,7 +68,7 @@ fn take(gateway: &mut Gateway, settings: &Settings, backup: &Backup) -> Result<T
     let Backup { to, endpoint, region, keep, .. } = backup.clone();
     let place = Place::create(&to, &S3Access { endpoint, region, keys: settings.secrets.backup.clone() })?;
     let options = Options { keep, ..Options::default() };
-    let taken = back_up(gateway, &place, &options, &mut |line| debug!("backup: {line}"))?;
+    let taken = back_up(gateway, &place, &options, &mut |line: String| debug!("backup: {line}"))?;
     if taken.is_new {
         info!("backup {} in {place}: wrote {} bytes", taken.number, taken.bytes_written);
     }

@@ -1,7 +1,7 @@
 //! The wdb's side of changes to closed dates: it takes their steps, and tidies up after them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -74,7 +74,9 @@ async fn serve_client(desk: Arc<Desk>, mut client: Client) -> Result<()> {
 impl Desk {
     async fn answer(self: &Arc<Desk>, call: Call, rows: Bytes, held: &mut Option<HeldTurn>) -> Result<Answer> {
         let take_turn = async |wait| timeout(wait, self.turn.clone().lock_owned()).await.ok();
-        if let Call::UpsertUdfs = call {
+        if let Call::Flush(wanted) = call {
+            return Ok(Ok(answer_frame(&self.shared.flush_early(wanted))));
+        } else if let Call::UpsertUdfs = call {
             let stored = self.off_thread(move |desk, _| udfs::store(&desk.shared.writer, &rows)).await?;
             return Ok(stored.map(|()| answer_frame(&())));
         }
@@ -106,7 +108,7 @@ impl Desk {
             (Call::Step(_) | Call::Outcome(_), None) => return Ok(None),
             (Call::Step(step), Some(turn)) => changes.take(turn, step, rows, policy)?,
             (Call::Outcome(revision), Some(turn)) => answer_frame(&changes.outcome(turn, revision)?),
-            (Call::UpsertUdfs, _) => unreachable!("it is no part of a change"),
+            (Call::UpsertUdfs | Call::Flush(_), _) => unreachable!("it is no part of a change"),
             (Call::Closed, _) => answer_frame(&changes.closed()?),
             (Call::Dates(revision), _) => answer_frame(&changes.dates(revision)?),
             (Call::Log(date), _) => answer_frame(&changes.log(date)?),
@@ -153,13 +155,13 @@ async fn tidy(desk: &Arc<Desk>, calls: &ShardCalls) -> Result<bool> {
         },
         None => None,
     };
-    let work = move |Desk { changes, shared, .. }: &Desk, policy: &Policy| {
+    let work = move |Desk { changes, .. }: &Desk, policy: &Policy| {
         let is_made = match (pending, heard) {
             (Some(revision), None) => changes.outcome(&mut turn, revision)?,
             _ => heard == Some(true),
         };
         changes.take(&mut turn, Step::Settle(pending.filter(|_| is_made).unwrap_or_default()), &[], policy)?;
-        changes.sweep(&mut turn, policy, shared.node.clock().now())
+        changes.sweep(&mut turn, policy, Instant::now())
     };
     let has_more = desk.off_thread(work).await?;
     let failure = has_more.as_ref().err().map(|error| format!("cannot finish a change, and will try again: {error}"));

@@ -9,6 +9,7 @@ mod roll;
 mod status;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Duration;
@@ -18,12 +19,13 @@ use bytes::Bytes;
 use tickstack_core::LoadError;
 use tickstack_core::wdb::roll::Policy;
 use tickstack_core::wdb::{Rules, Wdb, WdbError};
-use tickstack_core::wire::{Event, LEADING_SHARD, LogDates, Request};
+use tickstack_core::wire::{EarlyFlush, Event, Flow, LEADING_SHARD, LogDates, Request};
 use tickstack_kdb::file::Compression;
 use tickstack_kdb::timestamp_to_instant;
 use tickstack_server::{Node, Progress, Settings};
 use tickstack_spec::Role;
 use tickstack_store::archive::{Folder, HISTORY, Writer};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
@@ -44,6 +46,10 @@ struct Shared {
     history: PathBuf,
     writer: Arc<Writer>,
     troubles: Mutex<Troubles>,
+    /// Closed, and not yet served by the hdb.
+    pending_dates: AtomicUsize,
+    /// The last that an rdb asked for.
+    early_flush: watch::Sender<Option<EarlyFlush>>,
 }
 
 #[derive(Default)]
@@ -69,6 +75,13 @@ impl Shared {
         self.node.set_trouble((!all.is_empty()).then(|| all.join("; ")));
     }
 
+    /// Returns why it cannot write down, if it cannot.
+    fn flush_early(&self, wanted: EarlyFlush) -> Option<String> {
+        self.early_flush.send_replace(Some(wanted));
+        let troubles = lock(&self.troubles);
+        troubles.open.clone().or_else(|| troubles.flush.clone())
+    }
+
     fn show_backup(&self, finished_at: Option<i64>) {
         let finished_at = finished_at.map(timestamp_to_instant);
         self.node.change_standing(|standing| standing.backed_up_at = standing.backed_up_at.max(finished_at));
@@ -90,7 +103,8 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
     };
     let writer = Arc::new(Writer::new(Arc::new(Folder(directory.path().into()))));
     let history = directory.path().join(HISTORY);
-    let shared = Arc::new(Shared { node: node.clone(), shard, history, writer, troubles: Mutex::default() });
+    let (troubles, pending_dates, early_flush) = Default::default();
+    let shared = Arc::new(Shared { node: node.clone(), shard, history, writer, troubles, pending_dates, early_flush });
     // Threads may still be writing when this returns, so only the end of the process lets go.
     std::mem::forget(directory);
     let roller = roll::start(shared.clone())?;
@@ -145,8 +159,9 @@ async fn expect_history(shared: &Shared, wdb: &mut Wdb) -> Result<()> {
 /// Goes on from the watermark until something fails.
 async fn follow(shared: &Shared, mut wdb: Wdb, roller: &Thread) -> Result<WdbError> {
     let node = &shared.node;
-    let mut stream = Stream::resume(node.clone(), shared.shard, wdb.resume_from(), true);
+    let mut stream = Stream::resume(node.clone(), shared.shard, wdb.resume_from(), Flow::Synced);
     let (mut settings, mut log_end) = (node.watch_settings(), None);
+    let mut early_flush = shared.early_flush.subscribe();
     loop {
         if is_retired(&settings.borrow_and_update()) {
             node.set_waiting_for(None);
@@ -160,6 +175,10 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &Thread) -> Result<WdbErr
                     continue;
                 }
             },
+            _ = early_flush.changed() => {
+                early_flush.borrow().iter().for_each(|&wanted| wdb.hurry(wanted));
+                None
+            }
             () = tokio::time::sleep(TICK), if wdb.rows() > 0 => None,
         };
         if let Some(Ok(Event::Start { end, .. })) = body.as_deref().map(Event::read) {
@@ -180,6 +199,9 @@ async fn follow(shared: &Shared, mut wdb: Wdb, roller: &Thread) -> Result<WdbErr
             node.set_waiting_for(None);
         }
         if wdb.flushes() > flushes {
+            if let Some((date, messages)) = position {
+                tracing::debug!("flushed, and has written down the rows before message {messages} of {date}");
+            }
             shared.report(|troubles| troubles.flush = None);
         }
         if position.map(|(date, _)| date) != date {

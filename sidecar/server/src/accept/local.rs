@@ -3,14 +3,14 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tickstack_kdb::ipc::login::Login;
 use tokio::io::AsyncWriteExt;
 
 use super::listen::{Listeners, Socket};
 use super::{Client, run_sessions};
 use crate::admission::read_login;
-use crate::limits::{LOGIN_TIME, MAX_CONNECTIONS, MAX_MESSAGE_BYTES};
+use crate::limits::MAX_MESSAGE_BYTES;
 use crate::{Node, Password, User, connection};
 
 /// As [`super::accept_on`], but on loopback, and anyone may subscribe and publish.
@@ -22,7 +22,8 @@ where
     let session = |socket: Socket| {
         let (node, serve, place) = (node.clone(), serve.clone(), node.connections.admit());
         async move {
-            let place = place.with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
+            let place = place?;
+            place.keep_for_client()?;
             let origin = socket.origin()?;
             let greet = async {
                 let mut transport = socket.open(node.settings()).await?;
@@ -32,10 +33,18 @@ where
                 transport.io.flush().await?;
                 anyhow::Ok((transport, User::neighbour(user), Password(password.into())))
             };
-            let greeted = tokio::time::timeout(LOGIN_TIME, greet).await;
-            let (transport, user, password) = greeted.context("no login came in time")??;
+            let (transport, user, password) = place.log_in(greet).await?;
             let (inbox, outbox) = connection::split(transport, MAX_MESSAGE_BYTES, false);
-            serve(Client { node, inbox, outbox, user, handle: place.handle, origin, password }).await
+            serve(Client {
+                node,
+                inbox: inbox.sent_by(origin.address),
+                outbox,
+                user,
+                handle: place.handle,
+                origin,
+                password,
+            })
+            .await
         }
     };
     let listeners = Listeners::bind((Ipv4Addr::LOCALHOST, port).into())?;

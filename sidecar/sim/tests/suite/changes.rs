@@ -1,7 +1,7 @@
 //! A change to a closed date is stopped at each of its operations in turn. It must count if and only if it is logged.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tickstack_core::Spread;
 use tickstack_core::wdb::changes::{ChangeError, Changes, Turn};
@@ -53,14 +53,14 @@ fn change(wdb: &Changes, date: Date, rows: Option<usize>) -> Result<(), ChangeEr
     let entry = Entry { number: number + 1, change, time: 0, user, action, before: None, after, source, digest };
     take(Step::Commit { entry, based_on: None }, &[])?;
     take(Step::Settle(revision), &[])?;
-    wdb.sweep(&mut turn, &policy(), 0).map(drop)
+    wdb.sweep(&mut turn, &policy(), Instant::now()).map(drop)
 }
 
 fn tidy(wdb: &Changes) {
     let mut turn = Turn::default();
     let made = wdb.pending().unwrap().filter(|&revision| wdb.outcome(&mut turn, revision).unwrap());
     wdb.take(&mut turn, Step::Settle(made.unwrap_or_default()), &[], &policy()).unwrap();
-    assert!(!wdb.sweep(&mut turn, &policy(), 0).unwrap());
+    assert!(!wdb.sweep(&mut turn, &policy(), Instant::now()).unwrap());
 }
 
 /// The rows that a query finds, and how many changes the log has.

@@ -2,6 +2,7 @@ mod changes;
 mod interruptions;
 mod promises;
 mod repairs;
+mod safeguards;
 
 use tickstack_kdb::Date;
 

@@ -151,7 +151,7 @@ fn an_rdb_sheds_no_row_of_a_new_log_for_a_cut_in_the_old_one() {
     // The wdb flushes what it had read before it hears of the new log.
     script.shard.settings.writedown.max_bytes = 1;
     script.shard.write_down(script.now.clock).unwrap();
-    assert_eq!(script.check_query(), Err(Violation::Stuck));
+    assert!(matches!(script.check_query(), Err(Violation::Stuck(_))));
     fails(script.finish(), "the logs no longer hold");
     goes_on(&mut script);
 }

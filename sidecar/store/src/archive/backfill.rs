@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use tickstack_kdb::file::{Compression, names_file};
-use tickstack_kdb::{Attribute, Date, Domain};
+use tickstack_kdb::{Attribute, Date, Domain, Symbol};
 
 use super::columns::{BATCH_ROWS, Draft, nulls, rename, replace_file, sync_folder};
 use super::paths::{self, COLUMN_LIST, STAGED_TABLE};
@@ -36,11 +36,14 @@ pub(super) fn fill(
     let mut listed = files.names.clone();
     for (name, column) in columns.filter(|(name, _)| !files.names.contains(name)) {
         let (shape, rows) = (shape_of(column), files.rows());
-        draft.column(&files.path(&name.to_string()), (shape, Attribute::None), rows, |append| {
+        listed.push(name.clone());
+        let written = draft.column(&files.path(&name.to_string()), (shape, Attribute::None), rows, |append| {
             let mut batches = (0..rows).step_by(BATCH_ROWS);
             batches.try_for_each(|start| append(&nulls(shape, BATCH_ROWS.min(rows - start), names)))
-        })?;
-        listed.push(name.clone());
+        });
+        // Emptying the new columns gives back the room that they took.
+        let empty = |name: &Symbol| _ = volume.create(&files.path(&name.to_string()));
+        written.inspect_err(|_| listed[files.names.len()..].iter().for_each(empty))?;
     }
     if listed.len() == files.names.len() {
         // An earlier attempt may have put the table or its list of columns in place, and not synced that.

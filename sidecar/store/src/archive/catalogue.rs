@@ -158,19 +158,29 @@ impl Catalogue {
         bytes
     }
 
+    /// Commit this, and then the same with its epoch as its serial. Readers may see a catalogue that a power loss takes
+    /// back, and the clock may go back too, so a number from the clock must be on disk before they are shown it.
+    pub(super) fn begin_epoch(&mut self, before: Option<&Catalogue>, clock: u64) {
+        /// More commits than a power loss can take back.
+        const LEAP: u64 = 1 << 16;
+        self.serial = before.map_or(0, |before| before.serial.max(before.epoch)) + LEAP;
+        self.epoch = clock.max(self.serial + 1);
+    }
+
     /// `None` if there is none, or if it still starts with `seen`, which is updated.
     pub(super) fn read_if_changed(volume: &dyn Volume, seen: &mut Vec<u8>) -> Result<Option<Catalogue>, StoreError> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
+        if !seen.is_empty() && volume.starts_with(CATALOGUE, seen) {
+            return Ok(None);
+        }
         let contents = match volume.contents(CATALOGUE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             contents => contents.map_err(failed("read", CATALOGUE))?,
         };
-        if !seen.is_empty() && contents.starts_with(seen) {
-            return Ok(None);
-        }
+
         let Versioned { version } = serde_json::from_slice(&contents).map_err(damaged)?;
         if version != VERSION {
             return Err(unfit(CATALOGUE, format!("its format is version {version}, and this release reads {VERSION}")));
@@ -211,5 +221,23 @@ impl Day {
     pub fn open(date: Date) -> Day {
         let (segments, merged, replaced) = Default::default();
         Day { date, stage: Stage::Open, segments, merged, replaced, unfinished_runs: 0, expires: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn serials_rise_past_a_commit_that_was_lost_although_the_clock_has_gone_back() {
+        let begun = |before: Option<&Catalogue>, clock| {
+            let mut catalogue = Catalogue::new(1, Position::start_of(Date(0)), BTreeSet::new());
+            catalogue.begin_epoch(before, clock);
+            catalogue
+        };
+        let first = begun(None, 1 << 50);
+        let highest_seen = first.epoch + 3;
+        assert!(begun(Some(&first), 5).serial > highest_seen);
+        assert!(begun(None, 5).epoch > first.serial);
     }
 }

@@ -43,7 +43,7 @@ impl ChangeLog {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(log),
             contents => contents.map_err(failed("read", CHANGE_LOG))?,
         };
-        let lines = contents.strip_prefix(HEADER).ok_or_else(|| unfit(CHANGE_LOG, "its format is not version 1"))?;
+        let lines = contents.strip_prefix(HEADER).ok_or_else(|| unfit(CHANGE_LOG, why_unknown(&contents)))?;
         for line in lines.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
             let end = log.bytes + line.len() as u64;
             match serde_json::from_slice::<Entry>(line) {
@@ -81,5 +81,15 @@ impl ChangeLog {
         self.bytes += line.len() as u64;
         self.entries.push(entry);
         Ok(())
+    }
+}
+
+fn why_unknown(contents: &[u8]) -> String {
+    let first = serde_json::Deserializer::from_slice(contents).into_iter::<serde_json::Value>().next();
+    match first.and_then(|line| line.ok()?["version"].as_u64()) {
+        Some(later @ 2..) => {
+            format!("it has format version {later}, and this release reads version 1; run a newer release")
+        }
+        _ => r#"line 1 is damaged: it should be {"version":1}"#.into(),
     }
 }

@@ -25,11 +25,21 @@ impl Sink for Output {
 }
 
 /// New files and folders. Syncing them together lets the file system commit its journal once.
+///
+/// One that is neither synced nor kept takes its folders with it, so that a step that fills the disk does not leave it full.
 pub(super) struct Draft<'a> {
     volume: &'a dyn Volume,
     compression: Compression,
     files: Vec<(String, Arc<dyn File>)>,
     folders: Vec<String>,
+    made: Vec<String>,
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        // The next attempt removes them in any case.
+        self.made.iter().for_each(|folder| _ = self.volume.remove_folder(folder));
+    }
 }
 
 /// Takes a column's next rows.
@@ -37,13 +47,14 @@ pub(super) type Append<'a> = &'a mut dyn FnMut(&Value) -> Result<(), StoreError>
 
 impl<'a> Draft<'a> {
     pub fn new(volume: &'a dyn Volume, compression: Compression) -> Draft<'a> {
-        Draft { volume, compression, files: Vec::new(), folders: Vec::new() }
+        Draft { volume, compression, files: Vec::new(), folders: Vec::new(), made: Vec::new() }
     }
 
     /// Makes an empty folder, in place of whatever an earlier attempt left there.
     pub fn folder(&mut self, path: &str) -> Result<(), StoreError> {
         self.volume.remove_folder(path).map_err(failed("remove", path))?;
         self.volume.make_folder(path).map_err(failed("make", path))?;
+        self.made.push(path.into());
         self.note(path);
         Ok(())
     }
@@ -94,10 +105,17 @@ impl<'a> Draft<'a> {
         self.files.drain(..).try_for_each(|(path, file)| file.sync().map_err(failed("sync", &path)))
     }
 
+    /// For files that need not outlast the process.
+    pub fn keep_unsynced(mut self) {
+        self.made.clear();
+    }
+
     /// Returns once everything is on disk.
     pub fn sync(mut self) -> Result<(), StoreError> {
         self.sync_files()?;
-        self.folders.iter().try_for_each(|folder| sync_folder(self.volume, folder))
+        self.folders.iter().try_for_each(|folder| sync_folder(self.volume, folder))?;
+        self.made.clear();
+        Ok(())
     }
 }
 
@@ -118,8 +136,8 @@ pub(super) fn replace_file(volume: &dyn Volume, path: &str, contents: &[u8]) -> 
     let name = &path[path.rfind('/').map_or(0, |slash| slash + 1)..];
     let next = format!("{}.{name}.next", &path[..path.len() - name.len()]);
     let mut draft = Draft::new(volume, Compression::None);
-    draft.file(&next, contents)?;
-    draft.sync_files()?;
+    // Emptying it gives back the room that it took.
+    draft.file(&next, contents).and_then(|()| draft.sync_files()).inspect_err(|_| _ = volume.create(&next))?;
     rename(volume, &next, path)
 }
 

@@ -56,6 +56,13 @@ impl Copied {
         self.column.read(&stretches)
     }
 
+    /// Whether all of its rows can be read with no copying.
+    pub fn is_in_one_piece(&self) -> bool {
+        let is_plain = matches!(self.shape(), Shape::Plain(kind) if kind != Kind::Boolean);
+        is_plain
+            && (self.copy.get().is_some() || matches!(&self.column.files[..], [Some(file)] if !file.is_compressed()))
+    }
+
     fn make(&self, sequence: &Sequence) -> Result<(), StoreError> {
         let kind = match self.column.shape {
             Shape::Plain(kind) => kind,
@@ -71,6 +78,9 @@ impl Copied {
         }
         let fill = || {
             let Ok(mut copy) = MmapMut::map_anon(bytes) else { return Ok(None) };
+            // Huge pages make it quicker both to fill and to scan.
+            #[cfg(target_os = "linux")]
+            let _ = copy.advise(memmap2::Advice::HugePage);
             for (start, room) in (0..).step_by(BATCH_ROWS).zip(copy.chunks_mut(BATCH_ROWS * width)) {
                 let rows = self.column.read(&sequence.locate(&[Range { start, end: start + room.len() / width }]))?;
                 room.copy_from_slice(rows.as_vector().and_then(|rows| rows.data().bytes()).unwrap_or_default());

@@ -59,7 +59,7 @@ impl Holdings {
         if partition.sources.iter().flat_map(|source| &source.segment).all(|(held, _)| held.end <= messages) {
             return Ok(partition.rows());
         }
-        Ok(self.view(date, &partition, None, &vec![true; partition.sources.len()])?.rows())
+        Ok(self.whole_view(date, &partition)?.rows())
     }
 
     pub fn time_spans(&self) -> Arc<TimeSpans> {
@@ -78,13 +78,18 @@ impl Holdings {
         self.before.filter(|before| before.date == date).map_or(u64::MAX, |before| before.messages)
     }
 
-    /// Of what [`Holdings::open`] gave, the rows in the sources that are `chosen` whose symbol's flag is 1.
+    /// Of what [`Holdings::open`] gave, every row that counts.
+    pub fn whole_view(&self, date: Date, partition: &Arc<Partition>) -> Result<View, StoreError> {
+        self.view(date, partition, None, &vec![super::Choice::All; partition.sources.len()])
+    }
+
+    /// The same, but only the `chosen` rows of each source whose symbol's flag is 1.
     pub fn view(
         &self,
         date: Date,
         partition: &Arc<Partition>,
         symbols: Option<&[u8]>,
-        chosen: &[bool],
+        chosen: &[super::Choice],
     ) -> Result<View, StoreError> {
         View::new(partition.clone(), symbols, chosen, self.messages(date)).inspect_err(|_| self.snapshot.suspect(date))
     }

@@ -40,8 +40,8 @@ pub use room::Room;
 pub use segment::Rows;
 use tickstack_kdb::file::Shape;
 use tickstack_kdb::{Kind, Symbol, Table, Value};
-pub use view::View;
 pub(crate) use view::joined_spans;
+pub use view::{Choice, View};
 pub use volume::{Folder, Pinned, Stamp, Volume};
 pub use writer::Writer;
 

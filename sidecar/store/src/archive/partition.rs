@@ -4,7 +4,7 @@
 //! and the merge read the same stretches.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use tickstack_kdb::file::Shape;
@@ -29,6 +29,8 @@ pub struct Partition {
     /// Those that queries have read.
     columns: Vec<OnceLock<Copied>>,
     room: Room,
+    /// That of a catalogue which is known to list just these segments.
+    pub(super) fits_serial: AtomicU64,
     /// Whether a query has failed to read its rows.
     pub(super) has_failed: AtomicBool,
     /// Why, if trying again would not help.
@@ -50,7 +52,7 @@ impl Partition {
             let mut is_used = vec![false; names.len()];
             sources.iter().flat_map(|source| source.files.keys.iter()).for_each(|&key| is_used[key as usize] = true);
             positions = (0..).zip(is_used).filter_map(|(position, is_used)| is_used.then_some(position)).collect();
-            positions.sort_unstable_by_key(|&position| names.name(position as u32));
+            positions.sort_unstable_by(|&position, &other| names.compare(position as u32, other as u32));
         }
         let syms: Symbols = positions.iter().map(|&position| names.name(position as u32)).collect();
         let mut columns = empty.columns().to_vec();
@@ -58,7 +60,18 @@ impl Partition {
         let empty = Table::new(empty.names().clone(), columns).expect("empty columns have one length");
         let (columns, room) = ((0..=empty.names().len()).map(|_| OnceLock::new()).collect(), room.clone());
         let (sequence, has_failed, damage) = Default::default();
-        Partition { empty, positions, names, sources, sequence, columns, room, has_failed, damage }
+        Partition {
+            empty,
+            positions,
+            names,
+            sources,
+            sequence,
+            columns,
+            room,
+            fits_serial: u64::MAX.into(),
+            has_failed,
+            damage,
+        }
     }
 
     /// No rows. The domain of its `sym` is the symbols that have some, in order of name.

@@ -10,6 +10,7 @@ use super::partition::Source;
 use super::paths::STAGED_HOOKS;
 use super::{Layout, Partition, Rows, Snapshot, Summary, Writer, segment};
 use crate::StoreError;
+use crate::error::failed;
 
 /// Nothing of it outlasts the process.
 pub struct Pieces {
@@ -22,7 +23,7 @@ pub struct Pieces {
 
 impl Pieces {
     pub(super) fn begin(writer: &Writer, folder: String, layout: Layout) -> Result<Pieces, StoreError> {
-        Draft::new(&*writer.volume, Compression::None).folder(&folder)?;
+        writer.empty_folder(&folder)?;
         Ok(Pieces { folder, layout, summaries: Vec::new(), sym_bytes: 0 })
     }
 
@@ -35,6 +36,7 @@ impl Pieces {
         self.sym_bytes = writer.enumerating(|sym_file| {
             segment::write(&mut draft, &folder, rows, sym_file).map(|summary| self.summaries.push(summary))
         })?;
+        draft.keep_unsynced();
         Ok(())
     }
 
@@ -51,7 +53,17 @@ impl Pieces {
 impl Writer {
     /// Makes room for what a date's hooks will write, in place of whatever an earlier attempt left.
     pub fn clear_hook_output(&self) -> Result<(), StoreError> {
-        Draft::new(&*self.volume, Compression::None).folder(STAGED_HOOKS)
+        self.empty_folder(STAGED_HOOKS)
+    }
+
+    /// Gives that room back, after an attempt that failed.
+    pub fn drop_hook_output(&self) -> Result<(), StoreError> {
+        self.volume.remove_folder(STAGED_HOOKS).map_err(failed("remove", STAGED_HOOKS))
+    }
+
+    fn empty_folder(&self, folder: &str) -> Result<(), StoreError> {
+        let mut draft = Draft::new(&*self.volume, Compression::None);
+        draft.folder(folder).map(|()| draft.keep_unsynced())
     }
 
     /// Each output since the room was made needs a `number` of its own.

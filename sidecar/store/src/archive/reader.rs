@@ -123,11 +123,18 @@ impl Snapshot {
     /// A table's rows in a date's segments.
     pub fn segments(&self, day: &Day, layout: &Layout) -> Result<Arc<Partition>, StoreError> {
         let kept = self.kept(day.date, layout).filter(|kept| kept.summaries().all(|summary| summary.is_some()));
+        let serial = self.catalogue.serial;
+        if let Some(kept) = kept.as_ref().filter(|kept| kept.fits_serial.load(Ordering::Relaxed) == serial) {
+            return Ok(kept.clone());
+        }
         let sources = self.segment_sources(day, layout, kept.as_ref().map_or(&[], |kept| &kept.sources))?;
         let is_same = |(old, new): (&Source, &Source)| Arc::ptr_eq(&old.files, &new.files);
         match kept.filter(|kept| kept.sources.len() == sources.len() && kept.sources.iter().zip(&sources).all(is_same))
         {
-            Some(kept) => Ok(kept),
+            Some(kept) => {
+                kept.fits_serial.store(serial, Ordering::Relaxed);
+                Ok(kept)
+            }
             None => Ok(self.keep(day.date, layout, self.partition_of(layout, sources))),
         }
     }

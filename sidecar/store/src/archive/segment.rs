@@ -71,7 +71,7 @@ fn by_symbol(syms: &Symbols, arrivals: &[i64]) -> Vec<u32> {
     let mut next = vec![0u32; domain.len()];
     codes.iter().for_each(|&code| next[code as usize] += 1);
     let mut used: Vec<u32> = (0..domain.len() as u32).filter(|&code| next[code as usize] > 0).collect();
-    used.sort_unstable_by_key(|&code| domain.name(code));
+    used.sort_unstable_by(|&code, &other| domain.compare(code, other));
     let mut end = 0;
     for &code in &used {
         end += std::mem::replace(&mut next[code as usize], end);

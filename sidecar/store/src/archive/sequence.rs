@@ -15,6 +15,11 @@ pub(super) struct Sequence {
     starts: Vec<u32>,
     /// For each symbol its first stretch, and then the number of stretches.
     firsts: Vec<u32>,
+    /// For each symbol its first row, and then the number of rows.
+    symbol_starts: Vec<u32>,
+    sources: usize,
+    /// Whether each symbol has its stretches in order of source, one in each at most, as unless segments overlap.
+    is_by_source: bool,
 }
 
 impl Sequence {
@@ -23,13 +28,16 @@ impl Sequence {
             return Err(unfit(SEGMENTS, "one date of a table has more than 4,294,967,295 rows; add shards"));
         }
         let (mut walk, mut stretches, mut firsts) = (partition.walk()?, Vec::new(), vec![0]);
+        let mut is_by_source = true;
         while let Some(own) = walk.next_symbol() {
+            is_by_source &= own.is_sorted_by(|one, next| one.source < next.source);
             stretches.extend_from_slice(own);
             firsts.push(stretches.len() as u32);
         }
         let mut starts = vec![0];
         starts.extend(stretches.iter().scan(0, |end, stretch| Some(*end + stretch.len).inspect(|&next| *end = next)));
-        Ok(Sequence { stretches, starts, firsts })
+        let symbol_starts = firsts.iter().map(|&first| starts[first as usize]).collect();
+        Ok(Sequence { stretches, starts, firsts, symbol_starts, sources: partition.sources.len(), is_by_source })
     }
 
     pub fn rows(&self) -> usize {
@@ -37,12 +45,22 @@ impl Sequence {
     }
 
     pub fn rows_of(&self, code: usize) -> Range<usize> {
-        self.starts[self.firsts[code] as usize] as usize..self.starts[self.firsts[code + 1] as usize] as usize
+        self.symbol_starts[code] as usize..self.symbol_starts[code + 1] as usize
     }
 
-    /// Each with the number of its first row.
-    pub fn stretches_of(&self, code: usize) -> impl Iterator<Item = (usize, Stretch)> {
-        let own = self.firsts[code] as usize..self.firsts[code + 1] as usize;
+    /// Those in `sources` and perhaps others, each with the number of its first row.
+    pub fn stretches_of(&self, code: usize, sources: Range<usize>) -> impl Iterator<Item = (usize, Stretch)> {
+        let mut own = self.firsts[code] as usize..self.firsts[code + 1] as usize;
+        if self.is_by_source {
+            // With one in each source at most, much of the search is settled before it touches memory.
+            let before = |source: usize| {
+                let (least, most) = ((source + own.len()).saturating_sub(self.sources), source.min(own.len()));
+                let unknown = &self.stretches[own.start + least..own.start + most];
+                own.start + least + unknown.partition_point(|it| (it.source as usize) < source)
+            };
+            own = before(sources.start)..before(sources.end);
+        }
+
         self.starts[own.clone()].iter().map(|&start| start as usize).zip(self.stretches[own].iter().copied())
     }
 
@@ -63,10 +81,10 @@ impl Sequence {
 
     /// The code of the symbol in each row of `spans`, which must rise.
     pub fn codes(&self, spans: &[Range<usize>]) -> Vec<u32> {
-        let (mut codes, mut code) = (Vec::new(), 0);
+        let (mut codes, mut code) = (Vec::with_capacity(spans.iter().map(Range::len).sum()), 0);
         for mut span in spans.iter().cloned() {
             while !span.is_empty() {
-                code = seek(&self.firsts[1..], code, |&next| self.starts[next as usize] as usize <= span.start);
+                code = seek(&self.symbol_starts[1..], code, |&next| next as usize <= span.start);
                 let end = self.rows_of(code).end;
                 codes.resize(codes.len() + span.end.min(end) - span.start, code as u32);
                 span.start = end;

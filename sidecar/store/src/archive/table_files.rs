@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tickstack_kdb::file::{ColumnFile, Contents, Shape, names};
 use tickstack_kdb::{Buffer, Data, Domain, Kind, Symbol, Value};
@@ -13,6 +13,8 @@ use super::paths::{ARRIVAL, COLUMN_LIST, MESSAGE, ORDER};
 use super::{Pinned, Stamp, Volume};
 use crate::StoreError;
 use crate::error::{failed, unfit};
+
+const CHUNK_ROWS: usize = 4096;
 
 pub(super) struct TableFiles {
     volume: Arc<dyn Volume>,
@@ -28,6 +30,8 @@ pub(super) struct TableFiles {
     /// If a change wrote it, whether arrival numbers alone order its rows.
     pub replacement: Option<bool>,
     kept: Mutex<HashMap<String, Arc<ColumnFile>>>,
+    /// For each [`CHUNK_ROWS`] that a query has searched, whether `time` falls there only where the symbol changes.
+    rising: OnceLock<Vec<OnceLock<bool>>>,
     /// Of each file as it was when it was read.
     stamps: Mutex<HashMap<String, Option<Stamp>>>,
 }
@@ -50,7 +54,7 @@ impl TableFiles {
         pinned: Option<Box<dyn Pinned>>,
         symbols: &Domain,
     ) -> Result<TableFiles, StoreError> {
-        let (keys, starts, is_compressed, replacement, kept, stamps) = Default::default();
+        let (keys, starts, is_compressed, replacement, kept, rising, stamps) = Default::default();
         let mut files = TableFiles {
             volume: volume.clone(),
             folder,
@@ -61,6 +65,7 @@ impl TableFiles {
             is_compressed,
             replacement,
             kept,
+            rising,
             stamps,
         };
         let list = files.path(COLUMN_LIST);
@@ -125,6 +130,24 @@ impl TableFiles {
             self.kept.lock().expect("never poisoned").insert(name.into(), file.clone());
         }
         Ok(Some(file))
+    }
+
+    /// Whether `times`, which is its column, is known never to fall in some `rows` of one symbol.
+    pub fn are_rising(&self, times: &[i64], rows: Range<usize>) -> bool {
+        const FEW: usize = 32;
+        if rows.len() <= FEW {
+            return times[rows].is_sorted();
+        }
+        let known = self.rising.get_or_init(|| vec![OnceLock::new(); times.len().div_ceil(CHUNK_ROWS)]);
+        let rises = |chunk: usize| {
+            let (start, end) = (chunk * CHUNK_ROWS, times.len().min((chunk + 1) * CHUNK_ROWS + 1));
+            let symbols = self.starts[self.starts.partition_point(|&first| first as usize <= start) - 1..].windows(2);
+            let mut symbols = symbols
+                .map(|pair| start.max(pair[0] as usize)..end.min(pair[1] as usize))
+                .take_while(|rows| rows.start < end);
+            symbols.all(|rows| times[rows].is_sorted())
+        };
+        (rows.start / CHUNK_ROWS..=(rows.end - 1) / CHUNK_ROWS).all(|chunk| *known[chunk].get_or_init(|| rises(chunk)))
     }
 
     /// That of a column's file when it was first mapped.

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tickstack_kdb::file::{Fault, Shape};
+use tickstack_kdb::file::{ColumnFile, Fault, Shape};
 use tickstack_kdb::{Buffer, Data, Symbols, Value, Vector};
 
-use super::{Partition, SYM};
+use super::partition::Source;
+use super::{Partition, SYM, TIME, shape_of};
 use crate::StoreError;
 use crate::error::unfit;
 
@@ -15,58 +16,114 @@ use crate::error::unfit;
 pub struct View {
     partition: Arc<Partition>,
     runs: Vec<(u32, Range<usize>)>,
+    has_stray_times: bool,
+}
+
+/// Which of a source's rows are wanted.
+#[derive(Clone, Copy)]
+pub enum Choice<'a> {
+    None,
+    All,
+    /// Given the earliest and latest of some times, this says which between them are, if those are one range.
+    ByTime(&'a dyn Fn((i64, i64)) -> Option<(i64, i64)>),
 }
 
 /// Which of a source's rows count.
-enum Share {
-    None,
-    All,
-    /// Each row's message, and the first that does not.
-    Before(Buffer<i32>, i32),
+struct Share<'a> {
+    choice: Choice<'a>,
+    /// For a choice by time.
+    times: Option<Arc<ColumnFile>>,
+    /// Each row's message and the first that does not count, unless all do.
+    messages: Option<(Buffer<i32>, i32)>,
+}
+
+impl<'a> Share<'a> {
+    fn of(partition: &Partition, source: &Source, choice: Choice<'a>, messages: u64) -> Result<Share<'a>, StoreError> {
+        let mut share = Share { choice, times: None, messages: None };
+        match (&source.segment, choice) {
+            (_, Choice::None) => {}
+            (Some((held, _)), _) if held.end > messages && held.start >= messages => share.choice = Choice::None,
+            (Some((held, _)), _) if held.end > messages => {
+                share.messages = Some((source.files.messages()?, (messages - held.start) as i32));
+            }
+            _ => {}
+        }
+        if let Choice::ByTime(_) = share.choice {
+            share.times = source.files.column("time", shape_of(&partition.empty().columns()[TIME]), true)?;
+        }
+        Ok(share)
+    }
+
+    /// Those of one symbol's `rows` that are chosen; `None` if a search cannot tell.
+    fn chosen(&self, source: &Source, rows: Range<usize>) -> Option<Range<usize>> {
+        let wanted = match self.choice {
+            Choice::None => return Some(rows.start..rows.start),
+            Choice::All => return Some(rows),
+            Choice::ByTime(wanted) => wanted,
+        };
+        let times = self.times.as_ref()?.items::<i64>().filter(|times| source.files.are_rising(times, rows.clone()))?;
+        let times = &times[rows.clone()];
+        let (from, until) = wanted((*times.first()?, *times.last()?))?;
+        let start = times.partition_point(|&time| time < from);
+        Some(rows.start + start..rows.start + start + times[start..].partition_point(|&time| time <= until))
+    }
 }
 
 impl View {
-    /// The rows of the date's first `messages`, in the sources that are `chosen`, whose symbol's flag is 1.
+    /// The `chosen` rows of each source that are in the date's first `messages`, and whose symbol's flag is 1.
     pub(super) fn new(
         partition: Arc<Partition>,
         symbols: Option<&[u8]>,
-        chosen: &[bool],
+        chosen: &[Choice],
         messages: u64,
     ) -> Result<View, StoreError> {
-        let mut shares = Vec::new();
-        for (source, &is_chosen) in partition.sources.iter().zip(chosen) {
-            shares.push(match &source.segment {
-                _ if !is_chosen => Share::None,
-                Some((held, _)) if held.end > messages && held.start >= messages => Share::None,
-                Some((held, _)) if held.end > messages => {
-                    Share::Before(source.files.messages()?, (messages - held.start) as i32)
-                }
-                _ => Share::All,
-            });
-        }
-        let (sequence, is_whole) = (partition.sequence()?, shares.iter().all(|share| matches!(share, Share::All)));
-        let mut runs: Vec<(u32, Range<usize>)> = Vec::new();
-        for code in (0..partition.symbols()).filter(|&code| symbols.is_none_or(|flags| flags[code] == 1)) {
-            let mut add = |rows: Range<usize>| match runs.last_mut() {
-                Some((last, run)) if (*last as usize, run.end) == (code, rows.start) => run.end = rows.end,
-                _ => runs.push((code as u32, rows)),
-            };
+        let shares = partition.sources.iter().zip(chosen);
+        let shares = shares.map(|(source, &choice)| Share::of(&partition, source, choice, messages));
+        let shares = shares.collect::<Result<Vec<_>, _>>()?;
+        let is_whole = shares.iter().all(|share| matches!(share.choice, Choice::All) && share.messages.is_none());
+        let is_used = |share: &Share| !matches!(share.choice, Choice::None);
+        let used =
+            shares.iter().position(is_used).unwrap_or(0)..shares.iter().rposition(is_used).map_or(0, |at| at + 1);
+        let (sequence, mut runs, mut has_stray_times) =
+            (partition.sequence()?, Vec::<(u32, Range<usize>)>::new(), false);
+        let mut add = |code: usize, rows: Range<usize>| match runs.last_mut() {
+            _ if rows.is_empty() => {}
+            Some((last, run)) if (*last as usize, run.end) == (code, rows.start) => run.end = rows.end,
+            _ => runs.push((code as u32, rows)),
+        };
+        let every = symbols.is_none().then(|| 0..partition.symbols()).into_iter().flatten();
+        for code in every.chain(memchr::memchr_iter(1, symbols.unwrap_or_default())) {
             if is_whole {
-                add(sequence.rows_of(code));
+                add(code, sequence.rows_of(code));
                 continue;
             }
-            for (first, stretch) in sequence.stretches_of(code) {
-                match &shares[stretch.source as usize] {
-                    Share::None => {}
-                    Share::All => add(first..first + stretch.len as usize),
-                    Share::Before(own, bound) => {
-                        let counted = (first..).zip(&own[stretch.rows()]).filter(|(_, message)| *message < bound);
-                        counted.for_each(|(row, _)| add(row..row + 1));
+            for (first, stretch) in sequence.stretches_of(code, used.clone()) {
+                let (number, all) = (stretch.source as usize, stretch.rows());
+                let rows = shares[number].chosen(&partition.sources[number], all.clone());
+                has_stray_times |= rows.is_none();
+                let rows = rows.unwrap_or(all.clone());
+                let first = first + rows.start - all.start;
+                match &shares[number].messages {
+                    None => add(code, first..first + rows.len()),
+                    Some((own, bound)) => {
+                        let counted = (first..).zip(&own[rows]).filter(|(_, message)| *message < bound);
+                        counted.for_each(|(row, _)| add(code, row..row + 1));
                     }
                 }
             }
         }
-        Ok(View { partition, runs })
+        Ok(View { partition, runs, has_stray_times })
+    }
+
+    /// Whether it may have rows that a choice by time did not want.
+    pub fn has_stray_times(&self) -> bool {
+        self.has_stray_times
+    }
+
+    /// Every row of the partition in the column of this number, if that takes no copying.
+    pub fn whole(&self, number: usize) -> Option<Value> {
+        (number != SYM).then(|| self.partition.kept_column(number))?.ok().filter(|column| column.is_in_one_piece())?;
+        self.read(number, std::iter::once(0..self.partition.sequence().ok()?.rows())).ok()
     }
 
     pub fn rows(&self) -> usize {

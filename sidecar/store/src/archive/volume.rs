@@ -18,6 +18,9 @@ pub trait Volume: Send + Sync {
     /// `None` if nothing has that path.
     fn stamp(&self, path: &str) -> io::Result<Option<Stamp>>;
     fn contents(&self, path: &str) -> io::Result<Contents>;
+    fn starts_with(&self, path: &str, opening: &[u8]) -> bool {
+        self.contents(path).is_ok_and(|contents| contents.starts_with(opening))
+    }
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>>;
     /// Makes an empty file, in place of any that has the path.
     fn create(&self, path: &str) -> io::Result<Arc<dyn File>>;
@@ -68,6 +71,12 @@ impl Volume for Folder {
 
     fn contents(&self, path: &str) -> io::Result<Contents> {
         Contents::map(&fs::File::open(self.0.join(path))?)
+    }
+
+    /// A mapping costs several times as much as a short read.
+    fn starts_with(&self, path: &str, opening: &[u8]) -> bool {
+        let mut found = vec![0; opening.len()];
+        fs::File::open(self.0.join(path)).and_then(|file| file.read_at(0, &mut found)).is_ok() && found == opening
     }
 
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {

@@ -7,7 +7,7 @@ use tickstack_kdb::Date;
 use tickstack_kdb::file::Compression;
 
 use super::columns::{Draft, rename, replace_file, sync_folder};
-use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGED_HOOKS, STAGED_TABLE, STAGING, SYM_FILE};
+use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGED_TABLE, STAGING, SYM_FILE};
 use super::symbols::SymFile;
 use super::table_files::exists;
 use super::{
@@ -101,12 +101,14 @@ impl Writer {
         *kept_sym_file = None;
         let mut sym_file = SymFile::open(volume, before.as_ref().map(|before| before.sym_bytes))?;
         catalogue.sym_bytes = sym_file.sync(volume)?;
-        catalogue.serial = clock.max(before.as_ref().map_or(0, |before| before.serial) + 1);
-        catalogue.epoch = catalogue.serial;
+        catalogue.begin_epoch(before.as_deref(), clock);
         if before.is_none() {
             // Later than any change that a lost catalogue knew of.
-            catalogue.revision = catalogue.serial;
+            catalogue.revision = catalogue.epoch;
         }
+
+        self.store(&catalogue, &mut is_synced)?;
+        catalogue.serial = catalogue.epoch;
         self.store(&catalogue, &mut is_synced)?;
         *kept_sym_file = Some(sym_file);
         // Only now, or a crash would hide that it had been deleted.
@@ -203,7 +205,7 @@ impl Writer {
             let rows = replaced.get(&layout.name).cloned().unwrap_or_else(own);
             merge::write(&mut draft, &format!("{folder}/{}", layout.name), &rows)?;
         }
-        self.volume.remove_folder(STAGED_HOOKS).map_err(failed("remove", STAGED_HOOKS))?;
+        self.drop_hook_output()?;
         draft.sync()?;
         let replaced = replaced.iter().map(|(name, rows)| (name.to_string(), rows.rows())).collect();
         let merged = layouts.iter().filter(|layout| layout.persist).map(|layout| layout.name.to_string()).collect();

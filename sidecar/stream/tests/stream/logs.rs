@@ -17,7 +17,7 @@ impl Rig {
         rig.pipeline.intake_mut().set_stack(2, 1);
         rig.pipeline.intake_mut().note_barrier(&Barrier { arrival: 0, taken_at: 0, ends: vec![at; 2] });
         for shard in 0..2 {
-            rig.read(shard, Event::Start { at, afresh: false, end: at, runs: Runs::default() });
+            rig.read(shard, Event::Start { at, afresh: false, repaired: false, end: at, runs: Runs::default() });
         }
         rig
     }
@@ -44,7 +44,13 @@ impl Rig {
     fn log(&mut self, shard: usize, arrival: i64, second: i64) -> &mut Rig {
         let message = encode(&q(&format!("(`upd;`trade;(1#\"p\"${};1#`a;1#{arrival}))", second * SECOND)));
         let arrivals = Arrivals { first: arrival, last: arrival, gaps: &[] };
-        let label = Label { origin: Origin { sender: 1, sequence: 1 }, produced: None, is_reference: false, arrivals };
+        let label = Label {
+            origin: Origin { sender: 1, sequence: 1 },
+            produced: None,
+            is_reference: false,
+            announced: None,
+            arrivals,
+        };
         self.record(
             shard,
             Record::Message(Extent { position: 0, len: message.len() as u32, checksum: 0 }, label),

@@ -14,7 +14,7 @@ pub(super) fn prune(place: &Place, keep: usize, progress: Progress) -> Result<()
     }
     let claim = Claim::take(place, Work::Pruning)?;
     if let Some(rival) = claim.rival(Work::Writing)? {
-        progress(format!("old backups stay until next time, since {rival} shows that another is being written"));
+        progress.say(format!("old backups stay until next time, since {rival} shows that another is being written"));
         return Ok(());
     }
     let (files, mut unused) = (list(place)?, stored(place)?);
@@ -26,6 +26,6 @@ pub(super) fn prune(place: &Place, keep: usize, progress: Progress) -> Result<()
         claim.check()?;
         place.delete(&path)?;
     }
-    old.iter().for_each(|file| progress(format!("removed backup {}", file.number)));
+    old.iter().for_each(|file| progress.say(format!("removed backup {}", file.number)));
     Ok(())
 }

@@ -80,18 +80,19 @@ pub fn restore(router: &mut dyn Remote, place: &Place, wanted: &Wanted, progress
             conflicts.concat()
         );
     }
-    progress(format!("checking backup {number}, of {:.0}", index.time));
+    progress.say(format!("checking backup {number}, of {:.0}", index.time));
     verify(place, number, chosen.iter().copied()).context("nothing was stored")?;
 
     // The oldest date goes first, so that a stack whose retention refuses it is left as it was.
     missing.sort_by_key(|piece| (piece.date.is_none(), piece.date));
     let source = format!("backup {number} in {place}");
-    for piece in &missing {
+    for (done, piece) in missing.iter().enumerate() {
+        progress.begin_step(done, missing.len(), &piece.to_string());
         if !wanted.dry_run {
             let stored = store(router, place, piece, &source, wanted.replace);
             stored.with_context(|| format!("cannot restore {piece} (another run would go on from there)"))?;
         }
-        progress(format!("{piece}: {} rows", piece.rows()));
+        progress.say(format!("{piece}: {} rows", piece.rows()));
     }
     let [rows, all] = [missing, chosen].map(|pieces| pieces.iter().map(|piece| piece.rows()).sum::<u64>());
     Ok(Restored { number, rows, rows_skipped: all - rows })

@@ -78,9 +78,11 @@ fn take(stack: &mut Stack, place: &Place, options: &Options, progress: Progress)
     for table in tables.iter().filter(|table| !table.keys.is_empty()) {
         pieces.push(copier.reference(&unkey(&stack.whole(&table.name)?)?, table)?);
     }
-    for date in dates {
+    let dated = Vec::from_iter(tables.iter().filter(|table| is_dated(table)));
+    for (dates_done, &date) in dates.iter().enumerate() {
         let held = held(stack, date)?;
-        for table in tables.iter().filter(|table| is_dated(table)) {
+        for (done, &table) in (dates_done * dated.len()..).zip(&dated) {
+            progress.begin_step(done, dates.len() * dated.len(), &format!("{date} {}", table.name));
             let Some(held) = held.get(&table.name).filter(|held| held.rows > 0 || held.change > 0) else { continue };
             match known.get(&(Some(date), &*table.name)) {
                 Some(piece) if held.rows > 0 && piece.is_unchanged(held) && copier.has(piece) => {
@@ -91,7 +93,7 @@ fn take(stack: &mut Stack, place: &Place, options: &Options, progress: Progress)
                     let day = Day { date, table: &table.name };
                     let piece = day.steadily(stack, |stack, held| copier.day(stack, day, table, held))?;
                     let copied = piece.iter().filter(|piece| piece.rows() > 0);
-                    copied.for_each(|piece| progress(format!("{piece}: {} rows", piece.rows())));
+                    copied.for_each(|piece| progress.say(format!("{piece}: {} rows", piece.rows())));
                     pieces.extend(piece);
                 }
             }
@@ -113,7 +115,7 @@ fn claim<'a>(place: &'a Place, progress: Progress) -> Result<Claim<'a>> {
     let (claim, mut awaited) = (Claim::take(place, Work::Writing)?, None);
     while let Some(rival) = claim.rival(Work::Pruning)? {
         if awaited.replace(rival.clone()).is_none() {
-            progress(format!("waiting while old backups are removed, for as long as {rival} is there"));
+            progress.say(format!("waiting while old backups are removed, for as long as {rival} is there"));
         }
         std::thread::sleep(PAUSE_FOR_PRUNING);
     }

@@ -43,14 +43,15 @@ pub fn export(gateway: &mut dyn Remote, root: &Path, compression: Compression, p
     let unfinished = Unfinished::begin(root)?;
     let mut writer = Writer { symbols: Arc::default(), compression };
     let mut rows = 0;
-    for &date in &dates {
+    for (dates_done, &date) in dates.iter().enumerate() {
         let folder = root.join(date.to_string());
         disk::make_folder(&folder)?;
-        for (table, schema) in dated.iter().zip(&schemas) {
+        for (done, (table, schema)) in (dates_done * dated.len()..).zip(dated.iter().zip(&schemas)) {
+            progress.begin_step(done, dates.len() * dated.len(), &format!("{date} {table}"));
             let (day, folder) = (Day { date, table }, child(&folder, table.as_bytes())?);
             let count = day.steadily(stack, |stack, _| writer.write(stack, day, schema, &folder))?;
             if count > 0 {
-                progress(format!("{date} {table}: {count} rows"));
+                progress.say(format!("{date} {table}: {count} rows"));
             }
             rows += count;
         }
@@ -60,7 +61,7 @@ pub fn export(gateway: &mut dyn Remote, root: &Path, compression: Compression, p
         let (table, mut contents) = (stack.whole(name)?, OBJECT.to_vec());
         encode_into(&mut contents, &table);
         disk::write(&child(root, name.as_bytes())?, &contents)?;
-        progress(format!("{name}: {} rows", table.count()));
+        progress.say(format!("{name}: {} rows", table.count()));
         rows += table.count();
     }
     disk::write(&root.join(SYM_FILE), &names_file(writer.symbols.names()))?;

@@ -1,6 +1,9 @@
 //! A stack's tables as a query sees them: whole, whatever shards they lie on.
 
+mod join;
+
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use tickstack_kdb::{Atom, Date, Kind, Symbol, Table, Value, Vector};
 use tickstack_q::budget::reserve;
@@ -144,19 +147,18 @@ impl<'a> Stored<'a> {
             }
             Method::PerSymbol(query) => {
                 let groups = query.keys()?.is_some();
-                let mut items = self.scan(&plan.sent, &names, Work::PerSymbol(query), &[])?;
-                if !items.is_empty() {
-                    let symbols = tables_at(&items, 0)?;
-                    if Groups::of(&symbols.clone().into())?.len() < symbols.rows() {
-                        return from_rows(evaluator, Work::Rows);
-                    }
+                let items = self.scan(&plan.sent, &names, Work::PerSymbol(query), &[])?;
+                if has_shared_symbol(&items)? {
+                    return from_rows(evaluator, Work::Rows);
                 }
-                items.retain(|item| !groups || item.tables.get(1).is_some_and(|keys| keys.rows() > 0));
-                if !groups || items.is_empty() {
-                    let rest = Query { constraints: Vec::new(), ..rest.clone() };
-                    return evaluator.select(&self.rows(&names, items)?.into(), &rest);
+                let without_constraints = Query { constraints: Vec::new(), ..rest.clone() };
+                if !groups {
+                    return evaluator.select(&self.rows(&names, items)?.into(), &without_constraints);
                 }
-                keyed(rest, &tables_at(&items, 1)?, tables_at(&items, 2)?.columns().to_vec())?
+                let Some(result) = by_symbol(rest, items)? else {
+                    return evaluator.select(&self.rows(&names, Vec::new())?.into(), &without_constraints);
+                };
+                result
             }
         };
         sql::limited(evaluator, result, rest)
@@ -216,18 +218,24 @@ impl<'a> Stored<'a> {
         (fits && has_sym(moments) && i32::try_from(moments.rows()).is_ok()).then_some(time)
     }
 
-    /// The mounts are asked second, so the shards' very answers say which dates they must leave out.
-    fn ask(&self, mut question: Question) -> Result<Answer> {
-        let mut answer = Answer::default();
-        let (first, last) = question.dates.into_inner();
-        question.dates = match self.reach {
+    fn within_reach(&self, dates: RangeInclusive<Date>) -> Result<Option<RangeInclusive<Date>>> {
+        let (first, last) = dates.into_inner();
+        Ok(Some(match self.reach {
             Reach::AllDates | Reach::Mounted => first..=last,
             Reach::OpenDate | Reach::Today => self.shards.open_date()?.max(first)..=last,
             Reach::ClosedDates => first..=last_closed(self.shards)?.min(last),
-            Reach::NoDates => return Ok(answer),
-        };
+            Reach::NoDates => return Ok(None),
+        }))
+    }
+
+    /// The mounts are asked second, so the shards' very answers say which dates they must leave out.
+    fn ask(&self, mut question: Question) -> Result<Answer> {
+        let mut answer = Answer::default();
+        let Some(dates) = self.within_reach(question.dates)? else { return Ok(answer) };
+        question.dates = dates;
         if self.reach != Reach::Mounted {
             self.shards.ask(question.clone())?.iter().try_for_each(|each| answer.add(each))?;
+            question.dates = self.shards.mountable(question.dates)?;
         }
         if let Some(mounted) = ask_mounts(self.shards, &question, &answer.effort.held)? {
             answer.add(&mounted)?;
@@ -250,6 +258,24 @@ impl<'a> Stored<'a> {
     fn rows(&self, names: &[Symbol], items: Vec<Item>) -> Result<Table> {
         rows_like(table::project(&self.schema, names)?, items)
     }
+}
+
+/// For work that treats each symbol apart, whether one has rows in two places, so that the answer is of no use.
+fn has_shared_symbol(items: &[Item]) -> Result<bool> {
+    if items.is_empty() {
+        return Ok(false);
+    }
+    let symbols = tables_at(items, 0)?;
+    Ok(Groups::of(&symbols.clone().into())?.len() < symbols.rows())
+}
+
+/// The result of such work that groups, before any limit; `None` if it has no groups.
+fn by_symbol(query: &Query, mut items: Vec<Item>) -> Result<Option<Value>> {
+    items.retain(|item| item.tables.get(1).is_some_and(|keys| keys.rows() > 0));
+    if items.is_empty() {
+        return Ok(None);
+    }
+    keyed(query, &tables_at(&items, 1)?, tables_at(&items, 2)?.columns().to_vec()).map(Some)
 }
 
 fn last_closed(shards: &dyn Shards) -> Result<Date> {

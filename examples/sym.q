@@ -1,0 +1,2 @@
+trade:([]time:`timestamp$();sym:`symbol$();price:`float$();size:`long$())
+quote:([]time:`timestamp$();sym:`symbol$();bid:`float$();ask:`float$())
