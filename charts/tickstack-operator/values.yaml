@@ -15,6 +15,16 @@ installCRD: true
 
 logLevel: info
 
+# See docs/monitoring.md. The first two need the Prometheus Operator's CRDs.
+monitoring:
+  podMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # For all three, such as the `release` label that your Prometheus selects by.
+  labels: {}
+  disabledAlerts: []
+
 resources:
   requests: {cpu: 10m, memory: 32Mi}
   limits: {memory: 256Mi}
