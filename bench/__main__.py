@@ -7,20 +7,43 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from bench import idle, ingest, mounted, pipeline, queries, writedown
-from bench.common import ROOT, BenchError, Settings
+from bench import (
+    busy,
+    growth,
+    idle,
+    ingest,
+    lastprice,
+    latency,
+    mounted,
+    pipeline,
+    queries,
+    restart,
+    shards,
+    tickerplant,
+    writedown,
+)
+from bench.common import ROOT, BenchError, Settings, note, timed
+from bench.report import Outcome, print_summary
 
-SUITES: dict[str, Callable[[Settings], None]] = {
+SUITES: dict[str, Callable[[Settings], list[Outcome]]] = {
     "ingest": ingest.run,
-    "pipeline": pipeline.run,
-    "idle": idle.run,
-    "writedown": writedown.run,
+    "tickerplant": tickerplant.run,
+    "latency": latency.run,
     "queries": queries.run,
+    "lastprice": lastprice.run,
+    "busy": busy.run,
+    "restart": restart.run,
+    "shards": shards.run,
+    "growth": growth.run,
+    "writedown": writedown.run,
+    "pipeline": pipeline.run,
     "mounted": mounted.run,
+    "idle": idle.run,
 }
 
 
@@ -30,6 +53,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
     parser.add_argument("--seconds", type=float, default=2, help="how long a run feeds for")
     parser.add_argument("--quotes", type=int, default=20_000_000, help="in the day that is written down and queried")
+    parser.add_argument("--only", default="", metavar="TEXT", help="ask only the queries with this in their name")
     parser.add_argument("--dir", type=Path, default=ROOT / "target", help="a folder on the disk to be measured")
     args = parser.parse_args()
     if unknown := [name for name in args.suites if name not in SUITES]:
@@ -47,8 +71,17 @@ def main() -> None:
     print(f"load average {os.getloadavg()[0]:.2f} at the start", flush=True)
     args.dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=args.dir) as scratch:
+        settings = Settings(
+            binary.resolve(), Path(scratch).resolve(), args.repeats, args.seconds, args.quotes, args.only
+        )
+        outcomes = []
         for name in args.suites:
-            SUITES[name](Settings(binary.resolve(), Path(scratch).resolve(), args.repeats, args.seconds, args.quotes))
+            seconds, found = timed(partial(SUITES[name], settings))
+            note(f"{name}: took {seconds:.0f} seconds")
+            outcomes += found
+    print_summary(outcomes)
+    if args.only:
+        print(f"\nOnly the queries with {args.only!r} in their name were asked.")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """What every suite shares."""
 
 import socket
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
@@ -12,6 +15,8 @@ HOST = "127.0.0.1"
 TIMEOUT_SECONDS = 120
 # Bounds the disk and memory that a run takes on a fast machine.
 MAX_RUN_BYTES = 1 << 30
+# A quick query is repeated for at least this long, since a few runs of a fraction of a millisecond say little.
+LEAST_SECONDS = 0.05
 
 
 class BenchError(Exception):
@@ -25,6 +30,36 @@ class Settings:
     repeats: int
     seconds: float
     quotes: int
+    only: str
+
+    @property
+    def few_repeats(self) -> int:
+        """For the suites whose runs are long."""
+        return min(self.repeats, 3)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def rounds(suite: str, count: int) -> Iterator[int]:
+    """Contenders take turns in each, which spreads any drift in the machine's speed over them all."""
+    for number in range(count):
+        note(f"{suite}: round {number + 1} of {count}")
+        yield number
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def usual(work: Callable[[], Any], repeats: int) -> float:
+    times: list[float] = []
+    while len(times) < repeats or sum(times) < LEAST_SECONDS:
+        times.append(timed(work)[0])
+    return median(times)
 
 
 def connect(port: int) -> socket.socket:
@@ -33,10 +68,10 @@ def connect(port: int) -> socket.socket:
     return connection
 
 
-def pump(connection: socket.socket, block: bytes, seconds: float) -> int:
+def pump(connection: socket.socket, block: bytes, seconds: float, max_bytes: int = MAX_RUN_BYTES) -> int:
     """Sends `block` over and over, as fast as the other end reads, and returns how many times."""
     deadline, sent = time.perf_counter() + seconds, 0
-    while sent == 0 or (time.perf_counter() < deadline and (sent + 1) * len(block) <= MAX_RUN_BYTES):
+    while sent == 0 or (time.perf_counter() < deadline and (sent + 1) * len(block) <= max_bytes):
         connection.sendall(block)
         sent += 1
     return sent
@@ -53,15 +88,3 @@ def wait_until(what: str, is_done: Callable[[], bool], pause_seconds: float = 0.
 def expect(what: str, found: object, expected: object) -> None:
     if found != expected:
         raise BenchError(f"{what} is {found!r}, not {expected!r}")
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
-
-
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """As Markdown, so that it can go straight into the docs."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    print(f"\n{title}\n")
-    for cells in [header, ["-" * (width - 1) + ":" for width in widths], *rows]:
-        print("|", " | ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -41,22 +42,28 @@ class Day:
     tables: dict[str, pl.DataFrame]
     """In order of time, with `sym` as an enumeration and `ex` as a byte."""
 
+    @cached_property
+    def updates(self) -> list[bytes]:
+        """Async `.u.upd` frames, in order of time."""
+        return list(_as_updates(self))
 
-def simulate(quotes: int) -> Day:
+
+@cache
+def simulate(quotes: int, symbols: int = SYMBOLS) -> Day:
     """The same day each time, with a trade for every ten quotes. The nth busiest symbol is 1/n as busy as the first."""
     rng = np.random.default_rng(1)
     letters = np.array(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
-    drawn = ("".join(rng.choice(letters, rng.integers(3, 6))) for _ in range(2 * SYMBOLS))
-    names = list(dict.fromkeys(drawn))[:SYMBOLS]
+    drawn = ("".join(rng.choice(letters, rng.integers(3, 6))) for _ in range(2 * symbols))
+    names = list(dict.fromkeys(drawn))[:symbols]
     enumerated = pl.Series(names, dtype=pl.Enum(sorted(names)))
-    activity = 1 / np.arange(1, SYMBOLS + 1)
-    opening, phase = rng.uniform(5, 500, SYMBOLS), rng.uniform(0, 2 * np.pi, SYMBOLS)
+    activity = 1 / np.arange(1, symbols + 1)
+    opening, phase = rng.uniform(5, 500, symbols), rng.uniform(0, 2 * np.pi, symbols)
 
     def ticks(count: int) -> tuple[dict[str, Any], Any]:
         # No two times are equal, so that "first" and "last" mean the same in an engine whose rows have no order.
         gaps = rng.exponential(size=count + 1).cumsum()
         time = OPEN + (gaps[:-1] / gaps[-1] * (CLOSE - OPEN - count)).astype(np.int64) + np.arange(count)
-        ranks = rng.choice(SYMBOLS, count, p=activity / activity.sum())
+        ranks = rng.choice(symbols, count, p=activity / activity.sum())
         drift = 0.02 * np.sin(phase[ranks] + time / (50 * MINUTE)) + rng.normal(0, 0.0005, count)
         ex = np.frombuffer(b"NQPZK", np.uint8)[rng.integers(0, 5, count)]
         return {"time": time, "sym": enumerated.gather(ranks), "ex": ex}, opening[ranks] * (1 + drift)
@@ -73,8 +80,7 @@ def simulate(quotes: int) -> Day:
     return Day(names, {name: pl.DataFrame(columns[name]).select(list(TABLES[name])) for name in TABLES})
 
 
-def as_updates(day: Day) -> Iterator[bytes]:
-    """Async `.u.upd` frames, in order of time."""
+def _as_updates(day: Day) -> Iterator[bytes]:
     bounds = pl.Series(range(OPEN, CLOSE + 2 * MESSAGE_SPAN, MESSAGE_SPAN))
     starts = {name: table["time"].search_sorted(bounds).to_list() for name, table in day.tables.items()}
     for span in range(len(bounds) - 1):
@@ -93,38 +99,3 @@ def as_updates(day: Day) -> Iterator[bytes]:
                     )
             body = b"".join(parts)
             yield struct.pack("<BBBBi", 1, 0, 0, 0, 8 + len(body)) + body
-
-
-class Reply:
-    """Reads a reply that is a table or keyed table of vectors, with times as they are in a `Day`."""
-
-    def __init__(self, body: bytes) -> None:
-        self.body, self.at = body, 0
-
-    def columns(self) -> list[pl.Series]:
-        (code,) = self._unpack("b")
-        if code == 99:
-            return self.columns() + self.columns()
-        if code != 98:
-            raise ValueError(self.body[1:-1].decode() if code == -128 else f"a reply of type {code}")
-        self._unpack("bb")
-        names = self._vector()
-        self._unpack("<bbi")
-        return [self._vector().alias(name) for name in names]
-
-    def _unpack(self, form: str) -> tuple[Any, ...]:
-        self.at += struct.calcsize(form)
-        return struct.unpack_from(form, self.body, self.at - struct.calcsize(form))
-
-    def _vector(self) -> pl.Series:
-        code, _, count = self._unpack("<bbi")
-        if code == TYPES["symbol"]:
-            *names, rest = self.body[self.at :].split(b"\0", count)
-            self.at = len(self.body) - len(rest)
-            return pl.Series(names, dtype=pl.Binary).cast(pl.String)
-        forms = {1: "u1", 6: "<i4", 7: "<i8", 9: "<f8", 10: "u1", 12: "<i8", 17: "<i4"}
-        items = np.frombuffer(self.body, forms[code], count, self.at)
-        self.at += items.nbytes
-        if code == 17:
-            return pl.Series(items.astype(np.int64) * MINUTE)
-        return pl.Series(items - MIDNIGHT if code == TYPES["timestamp"] else items)

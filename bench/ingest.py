@@ -1,61 +1,62 @@
 """Rows a second from a feed's socket until a query sees them, against Valkey and a bare relay."""
 
-import sys
 import time
+from collections.abc import Callable
 from statistics import median
 
 from bench import relay, stack, trades, valkey
-from bench.common import Settings, expect, print_table, pump, verdict
+from bench.common import MAX_RUN_BYTES, Settings, expect, pump, rounds
+from bench.report import Outcome, at_least, print_table, spread
+from bench.trades import BLOCK_ROWS
 
-ROWS_PER_MESSAGE = [1, 10, 100, 1000]
 # Rows a message, and how many times Valkey's rate we must reach there.
-TARGETS = {1: 2, 100: 10}
-BLOCK_ROWS = 100_000
+TARGETS = {1: 5, 100: 30}
 
 
-def run(settings: Settings) -> None:
+def run(settings: Settings) -> list[Outcome]:
     valkey_version = valkey.version()
-    rows = trades.make(BLOCK_ROWS)
-    volume = sum(trade.size for trade in rows)
-    commands = valkey.as_commands(rows)
-    blocks = {size: trades.as_updates(rows, size) for size in ROWS_PER_MESSAGE}
-
+    commands = valkey.as_commands(trades.make(BLOCK_ROWS))
     streams: list[float] = []
-    ours: dict[int, list[float]] = {size: [] for size in blocks}
-    relayed: dict[int, list[float]] = {size: [] for size in blocks}
-    # Taking turns spreads any drift in the machine's speed over all three.
-    for repeat in range(settings.repeats):
-        print(f"ingest: round {repeat + 1} of {settings.repeats}", file=sys.stderr)
+    ours: dict[int, list[float]] = {size: [] for size in TARGETS}
+    relayed: dict[int, list[float]] = {size: [] for size in TARGETS}
+    for _ in rounds("ingest", settings.repeats):
         streams.append(valkey.rows_per_second(settings, commands, BLOCK_ROWS))
-        for size, block in blocks.items():
-            ours[size].append(rows_per_second(settings, block, volume))
-            relayed[size].append(relay.rows_per_second(settings, block, BLOCK_ROWS))
+        for size in TARGETS:
+            block = trades.block(size)
+            with stack.running(settings) as fresh:
+                ours[size].append(rows_per_second(fresh, block, settings.seconds))
+            relayed[size].append(relay.throughput(settings, block.frames).per_second / len(block.frames) * BLOCK_ROWS)
 
-    table = []
-    for size in blocks:
+    table, outcomes = [], []
+    for size, target in TARGETS.items():
         lead, share = median(ours[size]) / median(streams), median(ours[size]) / median(relayed[size])
-        target = f"{TARGETS[size]}x: {verdict(lead >= TARGETS[size])}" if size in TARGETS else ""
         rates = [spread(ours[size]), spread(streams), spread(relayed[size])]
-        table.append([f"{size:,}", *rates, f"{lead:.1f}x", f"{share:.2f}x", target])
+        table.append([f"{size:,}", *rates, f"{lead:.1f}x", f"{share:.2f}x"])
+        work = f"Ingest through the whole stack, {size} {'row' if size == 1 else 'rows'} a message"
+        outcomes.append(at_least(work, "Valkey streams, pipelined", target, lead))
     print_table(
         f"Ingest, in millions of rows a second: the median of {settings.repeats} runs (slowest-fastest)",
-        ["Rows a message", "TickStack", f"Valkey {valkey_version}", "Bare relay", "To Valkey", "To relay", "Target"],
+        ["Rows a message", "TickStack", f"Valkey {valkey_version}", "Bare relay", "To Valkey", "To relay"],
         table,
     )
+    return outcomes
 
 
-def rows_per_second(settings: Settings, block: bytes, block_volume: int) -> float:
-    with stack.running(settings) as fresh, fresh.connect("router") as feed, fresh.connect("gateway") as gateway:
+def rows_per_second(
+    running: stack.Stack, block: trades.Block, seconds: float, midway: Callable[[], None] = lambda: None
+) -> float:
+    """The table may have rows already."""
+    count, volume = f"count {block.table}", f"exec sum size from {block.table}"
+    with running.connect("router") as feed, running.connect("gateway") as gateway:
+        rows_before, volume_before = stack.ask(gateway, count).aJ(), stack.ask(gateway, volume).aJ()
         start = time.perf_counter()
-        blocks = pump(feed, block, settings.seconds)
+        blocks = pump(feed, block.frames, seconds / 2, MAX_RUN_BYTES // 2)
+        midway()
+        blocks += pump(feed, block.frames, seconds / 2, MAX_RUN_BYTES // 2)
         stack.ask(feed, "")
         # A query sees every acknowledged row, so there is nothing to poll for.
-        count = stack.ask(gateway, "count trade").aJ()
-        seconds = time.perf_counter() - start
-        expect("count trade", count, blocks * BLOCK_ROWS)
-        expect("the sum of size", stack.ask(gateway, "exec sum size from trade").aJ(), blocks * block_volume)
-        return count / seconds
-
-
-def spread(rates: list[float]) -> str:
-    return f"{median(rates) / 1e6:.2f} ({min(rates) / 1e6:.2f}-{max(rates) / 1e6:.2f})"
+        rows = stack.ask(gateway, count).aJ() - rows_before
+        elapsed = time.perf_counter() - start
+        expect(count, rows, blocks * BLOCK_ROWS)
+        expect(volume, stack.ask(gateway, volume).aJ() - volume_before, blocks * block.volume)
+        return rows / elapsed

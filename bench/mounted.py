@@ -3,13 +3,13 @@
 import datetime
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from bench import stack, trades
-from bench.common import HOST, Settings, expect, print_table, verdict
+from bench.common import Settings, expect
+from bench.report import Outcome, print_table, verdict, within
 
 FEW, MANY = 25, 2_500
 MAX_RATIO = 2
@@ -21,7 +21,7 @@ QUERY = f"exec sum size from trade where date={DATE:%Y.%m.%d}"
 MEASURES = ["Start", "First query", "Later queries"]
 
 
-def run(settings: Settings) -> None:
+def run(settings: Settings) -> list[Outcome]:
     rows = trades.make(ROWS)
     with tempfile.TemporaryDirectory(dir=settings.scratch) as name:
         databases = {count: Path(name) / str(count) for count in (FEW, MANY)}
@@ -37,6 +37,8 @@ def run(settings: Settings) -> None:
     ]
     header = ["", f"{FEW} dates", f"{MANY:,} dates", "Ratio", f"Within {MAX_RATIO}x"]
     print_table("Mounted history, in milliseconds", header, table)
+    worst = max(found / base for base, found in zip(few, many, strict=True))
+    return [within(f"Start and queries with {MANY:,} mounted dates", f"with {FEW}", MAX_RATIO, worst)]
 
 
 def write_databases(settings: Settings, rows: list[trades.Trade], databases: dict[int, Path]) -> None:
@@ -44,9 +46,8 @@ def write_databases(settings: Settings, rows: list[trades.Trade], databases: dic
     with stack.running(settings, shards=1) as source, source.connect("router") as feed:
         for fed in (rows, rows[:OTHER_ROWS]):
             feed.sendall(trades.as_updates(fed, 100))
-            open_date = stack.ask(feed, "string .u.d").aS()
-            router = f"{HOST}:{feed.getpeername()[1]}"
-            subprocess.run([settings.binary, "end-of-day", "--to", router, open_date], check=True, capture_output=True)
+            stack.ask(feed, "")
+            source.end_day()
         history = source.folder / "shard-0/hdb"
         asked, other = sorted(folder for folder in history.iterdir() if folder.is_dir())
         for count, database in databases.items():

@@ -1,11 +1,13 @@
 """The query suite: each question in q, in SQL and in Polars. Answers agree in their columns' order, not their rows'."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import polars as pl
 from polars import col
 
+from bench.common import BenchError
 from bench.day import MINUTE
 
 
@@ -15,6 +17,13 @@ class Question(NamedTuple):
     sql: str
     polars: Callable[[pl.LazyFrame, pl.LazyFrame], pl.LazyFrame]
     """From trades and quotes."""
+
+    def on_date(self, date: str) -> "Question":
+        """With `date` as the first constraint on each stored table, as on an hdb."""
+        dated = re.sub(
+            r"from (trade|quote)( where )?", lambda m: f"from {m[1]} where date={date}{',' if m[2] else ''}", self.q
+        )
+        return self._replace(q=dated)
 
 
 class Where(NamedTuple):
@@ -46,8 +55,19 @@ def bar(width_minutes: int) -> tuple[str, pl.Expr]:
     return f"time // {width} * {width}", col("time") // width * width
 
 
-def suite(busiest_first: list[str]) -> list[Question]:
-    rare, busy = symbols([busiest_first[2999]]), symbols(busiest_first[:1])
+def rare_symbol(busiest_first: list[str]) -> str:
+    return busiest_first[len(busiest_first) * 3 // 5 - 1]
+
+
+def suite(busiest_first: list[str], only: str) -> list[Question]:
+    """Those with `only` in their name, in either case."""
+    if chosen := [question for question in _all(busiest_first) if only.lower() in question.name.lower()]:
+        return chosen
+    raise BenchError(f"no query has {only!r} in its name")
+
+
+def _all(busiest_first: list[str]) -> list[Question]:
+    rare, busy = symbols([rare_symbol(busiest_first)]), symbols(busiest_first[:1])
     fifty, thousand = symbols(busiest_first[9::100]), symbols(busiest_first[2::5])
     moment, hour = minutes("10:00", "10:04"), minutes("11:00", "11:59")
     price, size, spread = col("price"), col("size"), col("ask") - col("bid")

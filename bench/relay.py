@@ -1,57 +1,65 @@
 """The least that a tickerplant can do: copy a socket to a file and to a second socket, and parse nothing."""
 
-import multiprocessing
 import os
 import socket
 import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from bench.common import HOST, Settings, connect, expect, pump
+import psutil
 
-# Large enough that the time goes to the kernel, not to Python.
-BUFFER_BYTES = 1 << 20
+from bench import probe, usage
+from bench.common import MAX_RUN_BYTES, Settings, expect
+from bench.subscriber import BUFFER_BYTES
+
+# Turns `--seconds` into an amount, so that the far end knows how much to wait for.
+NOMINAL_BYTES_PER_SECOND = 1 << 29
 
 
-def rows_per_second(settings: Settings, block: bytes, rows: int) -> float:
+class Throughput(NamedTuple):
+    """Of the feed's bytes."""
+
+    per_second: float
+    per_cpu_second: float
+
+    @staticmethod
+    def of(count: int, seconds: float, cpu_seconds: float) -> "Throughput":
+        # The kernel counts CPU time in steps of 10 ms, so a short run may show none.
+        return Throughput(count / seconds, count / max(cpu_seconds, 0.01))
+
+
+def blocks_to_send(settings: Settings, block: bytes) -> int:
+    return max(1, int(min(MAX_RUN_BYTES, settings.seconds * NOMINAL_BYTES_PER_SECOND)) // len(block))
+
+
+def throughput(settings: Settings, block: bytes) -> Throughput:
     """Timed until the file is synced and the far end has every byte."""
-    with socket.create_server((HOST, 0)) as front, socket.create_server((HOST, 0)) as back:
-        relay = multiprocessing.Process(
-            target=_relay, args=(front, back.getsockname()[1], settings.scratch), daemon=True
-        )
-        sink = multiprocessing.Process(target=_sink, args=(back,), daemon=True)
-        relay.start()
-        sink.start()
-        with connect(front.getsockname()[1]) as feed:
-            expect("the relay's greeting", feed.recv(1), b"!")
-            start = time.perf_counter()
-            blocks = pump(feed, block, settings.seconds)
-            feed.shutdown(socket.SHUT_WR)
-            counts = feed.recv(64)
-            seconds = time.perf_counter() - start
-        relay.join()
-        sink.join()
-    expect("the count of bytes stored and passed on", counts.split(), [b"%d" % (blocks * len(block))] * 2)
-    return blocks * rows / seconds
+    blocks = blocks_to_send(settings, block)
+    (feed, source), (far_end, sink) = probe.socket_pair(), probe.socket_pair()
+    with (
+        tempfile.NamedTemporaryFile(dir=settings.scratch) as log,
+        ThreadPoolExecutor(1) as pool,
+        feed,
+        far_end,
+        probe.relaying(settings, source, sink, log.name) as pid,
+    ):
+        start = time.perf_counter()
+        received = pool.submit(_count_bytes, far_end)
+        for _ in range(blocks):
+            feed.sendall(block)
+        feed.shutdown(socket.SHUT_WR)
+        # The far end's connection closes when the relay exits, which is after its sync.
+        count = received.result()
+        seconds = time.perf_counter() - start
+        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        expect("the relay's exit status", ended and ended.si_status, 0)
+        expect("the bytes stored and passed on", [os.path.getsize(log.name), count], [blocks * len(block)] * 2)
+        return Throughput.of(count, seconds, usage.cpu_seconds(psutil.Process(pid)))
 
 
-def _relay(listener: socket.socket, sink_port: int, folder: Path) -> None:
-    buffer = memoryview(bytearray(BUFFER_BYTES))
-    with listener.accept()[0] as feed, connect(sink_port) as sink, tempfile.TemporaryFile(dir=folder) as log:
-        feed.sendall(sink.recv(1))
-        while count := feed.recv_into(buffer):
-            log.write(buffer[:count])
-            sink.sendall(buffer[:count])
-        sink.shutdown(socket.SHUT_WR)
-        log.flush()
-        os.fsync(log)
-        feed.sendall(b"%d %s" % (log.tell(), sink.recv(32)))
-
-
-def _sink(listener: socket.socket) -> None:
+def _count_bytes(connection: socket.socket) -> int:
     buffer, total = bytearray(BUFFER_BYTES), 0
-    with listener.accept()[0] as relay:
-        relay.sendall(b"!")
-        while count := relay.recv_into(buffer):
-            total += count
-        relay.sendall(b"%d" % total)
+    while count := connection.recv_into(buffer):
+        total += count
+    return total

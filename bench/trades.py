@@ -4,10 +4,14 @@ import random
 import string
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 SYMBOLS = 5_000
-CALL = b"\0\0\3\0\0\0\xf5.u.upd\0\xf5trade\0"
+BLOCK_ROWS = 100_000
+CALL = b"\0\0\3\0\0\0\xf5.u.upd\0\xf5%b\0"
 # Name, q type, its number, and its `struct` format.
 COLUMNS = [
     ("time", "timestamp", 12, "q"),
@@ -20,7 +24,7 @@ COLUMNS = [
     ("side", "symbol", 11, ""),
 ]
 # Where a message of several rows has its times: after the frame's header, the call, and two list headers.
-TIMES_AT = 8 + len(CALL) + 6 + 6
+TIMES_AT = 8 + len(CALL % b"trade") + 6 + 6
 
 
 class Trade(NamedTuple):
@@ -34,6 +38,44 @@ class Trade(NamedTuple):
     side: bytes
 
 
+class Block(NamedTuple):
+    """Messages that hold `BLOCK_ROWS` trades, to be sent over and over."""
+
+    table: str
+    frames: bytes
+    volume: int
+
+
+class Tape:
+    """A block whose times move on each time it is sent, so that windows close and flushes fall due."""
+
+    def __init__(self, rows_per_message: int) -> None:
+        rows = make(BLOCK_ROWS)
+        self.frames = bytearray()
+        starts = []
+        for first in range(0, len(rows), rows_per_message):
+            starts.append(len(self.frames) + TIMES_AT)
+            self.frames += as_updates(rows[first : first + rows_per_message], rows_per_message)
+        self.times = [np.frombuffer(self.frames, "<i8", rows_per_message, start) for start in starts]
+        self.span = rows[-1].time - rows[0].time + 1
+        self.volume = sum(trade.size for trade in rows)
+
+    def move_on(self) -> None:
+        for times in self.times:
+            times += self.span
+
+
+def schema(table: str) -> dict[str, object]:
+    return {"name": table, "columns": [{"name": name, "type": kind} for name, kind, _, _ in COLUMNS]}
+
+
+@cache
+def block(rows_per_message: int, table: str = "trade") -> Block:
+    rows = make(BLOCK_ROWS)
+    return Block(table, as_updates(rows, rows_per_message, table), sum(trade.size for trade in rows))
+
+
+@cache
 def make(count: int) -> list[Trade]:
     """The same trades each time. As on a real tape, the nth busiest symbol trades 1/n as often as the first."""
     rng = random.Random(1)
@@ -50,11 +92,11 @@ def make(count: int) -> list[Trade]:
     return trades
 
 
-def as_updates(trades: Sequence[Trade], rows_per_message: int) -> bytes:
+def as_updates(trades: Sequence[Trade], rows_per_message: int, table: str = "trade") -> bytes:
     """Async `.u.upd` frames. As feeds do, it sends one row as atoms and more as columns."""
     frames = []
     for start in range(0, len(trades), rows_per_message):
-        parts = [CALL, struct.pack("<bbi", 0, 0, len(COLUMNS))]
+        parts = [CALL % table.encode(), struct.pack("<bbi", 0, 0, len(COLUMNS))]
         columns = zip(*trades[start : start + rows_per_message], strict=True)
         for (_, _, code, form), items in zip(COLUMNS, columns, strict=True):
             header = struct.pack("b", -code) if rows_per_message == 1 else struct.pack("<bbi", code, 0, len(items))

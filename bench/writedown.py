@@ -2,20 +2,16 @@
 
 import os
 import shutil
-import sys
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import psutil
-
-from bench import day, stack
-from bench.common import Settings, expect, print_table, verdict, wait_until
+from bench import day, stack, usage
+from bench.common import Settings, note, wait_until
+from bench.report import Outcome, print_table, verdict, within
 
 GROWTH = 10
 MAX_HEAP_GROWTH = 1.5
@@ -36,7 +32,7 @@ class Run(NamedTuple):
     copy: float
 
 
-def run(settings: Settings) -> None:
+def run(settings: Settings) -> list[Outcome]:
     whole, quiet = day.simulate(settings.quotes), day.simulate(settings.quotes // GROWTH)
     short = day.Day(
         whole.busiest_first, {name: rows.head(rows.height // GROWTH) for name, rows in whole.tables.items()}
@@ -48,11 +44,12 @@ def run(settings: Settings) -> None:
         ("busier", "8 MiB", through_a_day(settings, quiet, BY_SIZE), by_size, True),
         ("busier", "5 minutes", through_a_day(settings, quiet, DEFAULT), by_time, False),
     ]
-    heaps = []
+    heaps, growths = [], []
     for difference, flush, small, large, has_target in pairs:
         for role in small.heaps:
             growth = large.heaps[role] / small.heaps[role]
             target = f"{MAX_HEAP_GROWTH}x: {verdict(growth < MAX_HEAP_GROWTH)}" if has_target else ""
+            growths += [growth] if has_target else []
             sizes = [f"{each.heaps[role] / 1e6:.1f}" for each in (small, large)]
             heaps.append([difference, flush, role, *sizes, f"{growth:.2f}x", target])
     header = [f"{GROWTH} times", "Flush every", "Role", "Small day", "Large day", "Growth", "Target"]
@@ -68,18 +65,25 @@ def run(settings: Settings) -> None:
         merges.append([flush, *figures, f"{ratio:.2f}x", target])
     header = ["Flush every", "Segments", "MB", "Merge", "Copy and sync", "Ratio", "Target"]
     print_table("The end of the large day, in seconds", header, merges)
+    slowest = max(each.merge / each.copy for each in (by_time, by_size))
+    return [
+        within(
+            f"Peak heap of an rdb or wdb at {GROWTH} times the rows", "the small day", MAX_HEAP_GROWTH, max(growths)
+        ),
+        within("The merge at end of day", "copying its files", MAX_MERGE_TO_COPY, slowest),
+    ]
 
 
 def through_a_day(settings: Settings, market: day.Day, policy: Mapping[str, str]) -> Run:
-    rows, frames = sum(table.height for table in market.tables.values()), list(day.as_updates(market))
-    print(f"writedown: a day of {rows:,} rows", file=sys.stderr)
+    rows, frames = sum(table.height for table in market.tables.values()), market.updates
+    note(f"writedown: a day of {rows:,} rows")
     seconds_per_frame = rows / ROWS_PER_SECOND / len(frames)
     with (
         stack.running(settings, day.MANIFEST_TABLES, writedown=policy) as fresh,
         fresh.connect("router") as feed,
         fresh.connect("gateway") as gateway,
     ):
-        with peak_heaps(fresh, ["rdb", "wdb"]) as heaps:
+        with usage.peak_heaps(fresh, ["rdb", "wdb"], SAMPLE_SECONDS) as heaps:
             start = time.perf_counter()
             for number, frame in enumerate(frames):
                 time.sleep(max(0, start + number * seconds_per_frame - time.perf_counter()))
@@ -97,34 +101,12 @@ def through_a_day(settings: Settings, market: day.Day, policy: Mapping[str, str]
             wait_until("the merge", lambda: all(partition.exists() for partition in partitions))
             merge = time.perf_counter() - start
         wait_until("the hdb", lambda: stack.ask(feed, f"count .ts.pending[{date}]").aJ() == 0)
-        volume = stack.ask(gateway, f"exec sum bsize from quote where date={date}").aJ()
-        expect("the sum of bsize after the merge", volume, market.tables["quote"]["bsize"].sum())
+        stack.expect_closed(gateway, market, date)
 
         segments = len(list(fresh.folder.glob(f"shard-*/segments/{date}/*")))
         size = sum(file.stat().st_size for folder in partitions for file in folder.rglob("*") if file.is_file())
         copy = median(time_to_copy(partitions, fresh.folder / "copy") for _ in range(settings.repeats))
         return Run(heaps, segments, size, merge, copy)
-
-
-@contextmanager
-def peak_heaps(running: stack.Stack, roles: list[str]) -> Iterator[dict[str, int]]:
-    """Resident memory that no file backs, so mapped columns do not count."""
-    watched = [(each["role"], psutil.Process(each["pid"])) for each in running.processes if each["role"] in roles]
-    peaks, done = dict.fromkeys(roles, 0), threading.Event()
-
-    def watch() -> None:
-        while not done.wait(SAMPLE_SECONDS):
-            for role, process in watched:
-                memory = process.memory_info()
-                peaks[role] = max(peaks[role], memory.rss - memory.shared)
-
-    with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(watch)
-        try:
-            yield peaks
-        finally:
-            done.set()
-        watching.result()
 
 
 def time_to_copy(folders: list[Path], target: Path) -> float:
