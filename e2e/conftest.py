@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from harness import CHART, Cluster, CommandError
+from harness import CHART, INSTALL, REPOSITORY, Cluster, CommandError, run
 
 CRD = "crd/tickstacks.tickstack.io"
 
@@ -17,11 +17,12 @@ def cluster() -> Iterator[Cluster]:
     context = os.environ.get("E2E_CONTEXT")
     if not context:
         pytest.fail("Run these tests with `make e2e`. They never use kubectl's current context.", pytrace=False)
-    cluster = Cluster(context, f"tickstack-e2e-{secrets.token_hex(3)}", private="E2E_PRIVATE" in os.environ)
+    private = "E2E_PRIVATE" in os.environ
+    cluster = Cluster(context, "tickstack" if private else f"tickstack-e2e-{secrets.token_hex(3)}", private)
     if cluster.kubectl("get", CRD, "--ignore-not-found"):
         pytest.fail(f"{context} already has {CRD}, and two operators would fight over the tests.", pytrace=False)
 
-    values = [] if cluster.private else [f"--set=watchNamespaces={{{cluster.namespace}}}"]
+    values = [f"--set=watchNamespaces={{{cluster.namespace}}}"]
     if image := os.environ.get("E2E_IMAGE"):
         repository, tag = image.rsplit(":", 1)
         values += [f"--set-string=image.repository={repository}", f"--set-string=image.tag={tag}"]
@@ -31,7 +32,10 @@ def cluster() -> Iterator[Cluster]:
         cleanup.callback(cluster.kubectl, "delete", "namespace", cluster.namespace)
         cluster.kubectl("label", "namespace", cluster.namespace, "pod-security.kubernetes.io/enforce=restricted")
         cleanup.callback(cluster.helm, "uninstall", "tickstack", "--ignore-not-found")
-        cluster.helm("install", "tickstack", CHART, "--wait", *values)
+        if private:
+            run("env", "--chdir", REPOSITORY, *INSTALL.split(), "--wait")
+        else:
+            cluster.helm("install", "tickstack", CHART, "--wait", *values)
         yield cluster
 
 

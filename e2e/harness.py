@@ -21,7 +21,10 @@ from kdb_client import Connection
 REPOSITORY = Path(__file__).parent.parent
 KDB_FILES = Path(os.environ.get("TICKSTACK_SHARED", REPOSITORY.parent / "shared")) / "kdb-files"
 CHART = REPOSITORY / "charts/tickstack-operator"
+# As the manual gives it.
+INSTALL = "helm install tickstack charts/tickstack-operator --namespace tickstack --create-namespace"
 PORTS = {"router": 5010, "tickerplant": 5010, "gateway": 5011, "chained": 5010, "discovery": 5014}
+OPERATOR = "--selector=app.kubernetes.io/name=tickstack-operator"
 PATIENCE_SECONDS = 180
 
 Json = dict[str, Any]

@@ -197,15 +197,8 @@ def test_a_torq_process_reaches_what_discovery_lists(stack: Stack, ticks: Ticks)
     eventually(lambda: not [name for name in stack.objects("pods,services") if "chained" in name], "the role has gone")
 
 
-def test_rows_survive_deleting_a_wdb_and_its_hdb(stack: Stack, ticks: Ticks) -> None:
-    stack.delete_pods("wdb-0-0", "hdb-0-0")
-    ticks.publish_and_check()
-    stack.wait_until_ready()
-    ticks.check()
-
-
-def test_rows_survive_deleting_a_tickerplant_and_its_rdb(stack: Stack, ticks: Ticks) -> None:
-    stack.delete_pods("tickerplant-0-0", "rdb-0-0")
+def test_rows_survive_deleting_the_pods_of_a_shard(stack: Stack, ticks: Ticks) -> None:
+    stack.delete_pods("tickerplant-0-0", "rdb-0-0", "wdb-0-0", "hdb-0-0")
     ticks.publish_and_check()
     stack.wait_until_ready()
 

@@ -1,19 +1,22 @@
-"""Shards, images and the operator itself change while a feed, a subscriber and a loop of queries run."""
+"""Shards, images and the operator change, and pods die, while a feed, a subscriber and a loop of queries run."""
 
 import os
+import secrets
 import shutil
 import signal
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 import pytest
 
-from harness import CHART, UNHURRIED, Cluster, Stack, eventually, manifest, run
+from harness import CHART, OPERATOR, UNHURRIED, Cluster, CommandError, Stack, eventually, manifest, run
+from nemesis import ROLES, Nemesis
 from traffic import Traffic
 
 NEXT_IMAGE = "localhost/tickstack:next"
-OPERATOR = "--selector=app.kubernetes.io/name=tickstack-operator"
 
 
 @pytest.fixture(scope="module")
@@ -172,3 +175,31 @@ def test_all_goes_on_without_the_operator_discovery_or_the_api_server(stack: Sta
         stack.wait_until_ready()
     assert traffic.ended_dates == dates + 1
     assert not cluster.get("clusterrolebindings", OPERATOR)["items"]
+
+
+def test_pods_are_killed_and_frozen_at_random(
+    stack: Stack, traffic: Traffic, capsys: pytest.CaptureFixture[str]
+) -> None:
+    kills = int(os.environ.get("TICKSTACK_POD_KILLS", len(ROLES)))
+    seed = int(os.environ.get("TICKSTACK_KILL_SEED", secrets.randbelow(1_000_000)))
+    print(f"TICKSTACK_KILL_SEED={seed} takes the same steps")
+    nemesis, batches, answers = Nemesis(stack, seed), traffic.acknowledged, traffic.answers
+
+    def has_rolled() -> bool:
+        with suppress(CommandError):
+            close_the_date(traffic)
+            return True
+        return False
+
+    with traffic.running(amid_faults=True), ThreadPoolExecutor(1) as pool:
+        while nemesis.kills.total() < kills:
+            roll = pool.submit(eventually, has_rolled, "a date is closed")
+            nemesis.strike()
+            roll.result()
+            traffic.wait_for_progress()
+        # Only an operator that is back at work can report on this edit.
+        stack.patch(attributes={"release": "survived"})
+        stack.wait_until_ready()
+    with capsys.disabled():
+        print(f"\nseed {seed}: kills {dict(nemesis.kills)}, freezes {dict(nemesis.freezes)}")
+        print(f"{traffic.acknowledged - batches} batches, {traffic.answers - answers} answers, {traffic.errors} errors")

@@ -3,11 +3,12 @@
 import codecs
 import json
 import os
+import subprocess
 import threading
 
 import pytest
 
-from stack import PASSWORDS, fails, manifest, succeeds, table, tickstack
+from stack import BINARY, PASSWORDS, environment, fails, manifest, succeeds, table, tickstack, trades
 
 CLEAN = """\
 time,sym,price,size
@@ -81,8 +82,10 @@ FAULTS = {
     "totals": ("sym,time,price,size\nA,2024-01-02,1,2\nTotal,,1,2\n", "row looks like totals"),
     "totals with no gap": ("sym,time,price,size\nA,2024-01-02,1,2\nTotal,2024-01-02,1,2\n", "looks like totals"),
     "totals further in": (CLEAN + ",Total,1,2\n", "row looks like totals"),
+    "totals, all quoted": ('"sym","time","price","size"\n"Total","2024-01-02","1","2"\n', "looks like totals"),
     "stray quotes": (HEADER + '2024-01-02,"A,1,2\n2024-01-02,B",1,2\n', "runs over several lines"),
     "no header": (FIRST, "nor CSV with a header"),
+    "no known column": ("a,b\n1,2\n", 'its first line is "a,b"\n  table trade has time, sym, price, size'),
     "empty": ("", "it is empty"),
 }
 
@@ -151,6 +154,26 @@ def test_times_without_separators_or_from_midnight(stack, save):
 def test_a_string_keeps_its_spaces_when_it_is_printed_and_read_back(stack, save):
     rows = '([]time:1#2024.01.05D10;sym:`A;text:enlist" a ")'
     assert fed(stack, save(printed(stack, rows, "csv"), "news.csv"), name="news")[0]["text"] == " a "
+
+
+def test_awkward_symbols_are_printed_and_read_back_exactly(stack, save):
+    names = [" ", " A", "A ", "A\u00a0", "l\nf", "c\rr", "a,b\n", 'q"q', "Total"]
+    stack.publish("late", trades(*[(0, name, 1.0, -1) for name in names]))
+    file = save("")
+    with file.open("wb") as out:
+        query = ["query", "--to", stack.gateway, "-o", "csv", "select sym,price,size from late where size=-1"]
+        subprocess.run([BINARY, *query], stdout=out, env=environment(), check=True)
+    assert [row["sym"] for row in fed(stack, file)] == names
+
+
+def test_a_symbol_that_a_router_would_refuse_keeps_the_file_from_being_sent(stack, save):
+    before, long = stack.query("(count trade;count ref)"), "x" * 1025
+    error = fails("feed", "--to", stack.router, save(HEADER + FIRST * 20000 + FIRST.replace("AAPL", long)))
+    assert "line 20002, column sym" in error and "1025 bytes" in error and "nothing was published" in error
+    error = fails("import", "--to", stack.router, save(f"sym,lot\nY,1\n{long},2\n", "ref.csv"))
+    assert "line 3, column sym" in error and "nothing was imported" in error
+    assert stack.query("(count trade;count ref)") == before
+    assert fed(stack, save(HEADER + FIRST.replace("AAPL", long[1:])))[0]["sym"] == long[1:]
 
 
 def test_a_fault_after_many_batches_stores_nothing(stack, save):

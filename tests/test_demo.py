@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import urllib.request
 
 import psutil
 
@@ -27,6 +28,9 @@ def test_it_stays_open_on_other_ports_when_its_own_is_taken(launch, tmp_path, fo
         demo = launch.command("demo", "--stay", "--port", four_ports, TMPDIR=str(tmp_path))
         demo.wait_for("Ctrl-C")
     assert f"Port {four_ports} or one of the next three is taken" in demo.stderr
+
+    with urllib.request.urlopen(re.search(r"http://\S+", demo.stderr)[0]) as console:
+        assert b"<title>TickStack</title>" in console.read()
 
     advice = {words[0]: words for words in map(str.split, re.findall(rf"{re.escape(str(BINARY))} (.*)", demo.stderr))}
     eventually(lambda: int(succeeds(*advice["query"], "count trade")) > 10_000)

@@ -28,7 +28,7 @@ from ipc_client import (
     symbols,
     text,
 )
-from stack import HOST, eventually, manifest, succeeds, table, trades
+from stack import HOST, eventually, fails, manifest, succeeds, table, trades
 
 HOUR = 3600 * 10**9
 CLOSED, OPEN = 8767, 8768  # 2024.01.02 and 2024.01.03
@@ -355,6 +355,7 @@ def test_a_heavy_user_starves_nobody_and_can_still_manage_the_queue(stack, conne
         assert console.receive()[0]["rc"] == 45
 
         last = console.ask("exec last queryid from .gw.getqueue[] where 0=count each servertype")
+        assert console.ask(f"(count .ts.queries;{last} in .ts.queries`id)") == [240, True]
         assert light.ask(f".ts.cancel {last}") is False
         assert console.ask(f".ts.cancel[{last}]") is True
         # A request that traps the lack of a turn must wait all the same.
@@ -370,6 +371,21 @@ def test_a_heavy_user_starves_nobody_and_can_still_manage_the_queue(stack, conne
     assert sorted(map(outcome, plain), key=str) == [8] * 39 + ["stop: the query was cancelled"]
     assert [client.receive() for client in senders * 50] == [[2]] * 200
     assert console.receive(RESPONSE)[1] == OPEN
+
+
+def test_a_user_whose_share_is_full_can_still_look_inside_a_process_and_at_the_stack(stack, connect):
+    console, plain = connect("heavy"), [connect("heavy") for _ in range(33)]
+    to = ["--to", f"{stack.gateway}:heavy:hush"]
+    with slow_history(stack):
+        for client in plain:
+            client.send("count trade", SYNC)
+        eventually(lambda: statuses(console) == {"running": 32, "pending": 1})
+        assert succeeds("query", *to, "--process", "rdb-0-0", ".proc.procname") == "`rdb-0-0\n"
+        assert 'there is no process "nosuch"' in fails("query", *to, "--process", "nosuch", "1")
+        assert "p99" in succeeds("query", *to, ".ts.lag")
+        assert "gateway-0" in succeeds("status", *to)
+        eventually(lambda: statuses(console) == {"running": 32, "pending": 1})
+    assert [client.receive(RESPONSE) for client in plain] == [8] * 33
 
 
 def test_one_connection_cannot_take_all_of_its_users_share_or_queue_without_end(stack, connect):
@@ -413,10 +429,10 @@ def test_the_queue_has_torqs_columns_and_an_admin_cancels_anyones_query(connect)
     assert (queue["clienth"], queue["servertype"]) == ([handle] * 2, [["rdb"], []])
     assert all(came <= began for came, began in zip(queue["time"], queue["submittime"], strict=True))
     assert admin.ask(call(".ts.cancel", wire.vector("j", [queue["queryid"][1], 0]))) == [True, False]
-    with pytest.raises(Signal, match=r"^stop: the query was cancelled$"):
+    with pytest.raises(Signal, match=r"^stop: the query was cancelled by an admin$"):
         client.receive(RESPONSE)
     assert admin.ask(f".ts.cancel {queue['queryid'][0]}") is True
-    assert client.receive() == "error: stop: the query was cancelled"
+    assert client.receive() == "error: stop: the query was cancelled by an admin"
 
 
 @pytest.mark.parametrize(("role", "expected"), [("rdb", [3, 4, 5, 6, 7, 8]), ("idb", [3, 4, 5, 6]), ("hdb", [1, 2])])

@@ -228,6 +228,7 @@ def test_nontorqprocess_csv_gives_outside_servers(tmp_path):
     ("content", "reason"),
     [
         ("time,sym\n1,A\n", "has no header with host, port, proctype and procname"),
+        ("time,sym\n1,A\n", "and then run `tickstack feed "),
         ("host,port,proctype\n", "line 1: there is no column procname"),
         ("host,port,proctype,procname\nbox,1,rdb\n", "line 2: it has no procname"),
         ("host,port,proctype,procname\nbox,1,rdb,rdb1,more\n", "line 2: it has more fields than the header"),

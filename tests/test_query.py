@@ -4,8 +4,6 @@ import csv
 import io
 import json
 import os
-import pty
-import select
 import signal
 import subprocess
 
@@ -24,6 +22,7 @@ from stack import (
     tickstack,
     trades,
 )
+from terminal import Terminal
 
 NULL = -(2**63)
 ROWS = [(1, "AAPL", 0.1 + 0.2, 10), (86_400 * 10**9, 'X,"é"', float("nan"), NULL), (NULL, "AAPL", 2.0, 2**53 + 1)]
@@ -100,24 +99,13 @@ def test_a_failed_line_is_named_and_the_rest_run(filled):
     assert "line 2: 'nosuch" in result.stderr
 
 
-def test_the_prompt_survives_errors(filled):
-    ours, theirs = pty.openpty()
-    command, screen = [BINARY, "query", "--to", filled.gateway], bytearray()
-
-    def shows(text):
-        if select.select([ours], [], [], 0)[0]:
-            screen.extend(os.read(ours, 4096))
-        return text in screen and b"q)" in screen.rpartition(text)[2]
-
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment(TERM="xterm")) as prompt:
-        try:
-            for typed, shown in [(b"", b"Connected"), (b"nosuch\r", b"'nosuch"), (b"1200+34\r", b"1234")]:
-                os.write(ours, typed)
-                eventually(lambda shown=shown: shows(shown), screen.decode)
-            os.write(ours, b"\\\\\r")
-            assert prompt.wait(PATIENCE_SECONDS) == 0
-        finally:
-            prompt.kill()
+def test_the_prompt_survives_errors(filled, tmp_path):
+    with Terminal("query", "--to", filled.gateway, XDG_STATE_HOME=str(tmp_path)) as prompt:
+        for typed, shown in [("", "Connected"), ("nosuch\r", "'nosuch"), ("1200+34\r", "1234")]:
+            prompt.type(typed)
+            prompt.expect(shown + r".*q\)")
+        prompt.type("\\\\\r")
+        assert prompt.wait() == 0
 
 
 @pytest.mark.parametrize("form", ["q", "csv", "json"])
