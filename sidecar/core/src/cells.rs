@@ -67,6 +67,8 @@ impl<'a> Cells<'a> {
 
     fn put_fixed<const WIDTH: usize>(&self, out: &mut Vec<u8>, rows: &[u32]) {
         let items = self.bytes.as_chunks::<WIDTH>().0;
-        out.extend(rows.iter().flat_map(|&row| items[row as usize]));
+        let start = out.len();
+        out.resize(start + rows.len() * WIDTH, 0);
+        out[start..].as_chunks_mut().0.iter_mut().zip(rows).for_each(|(slot, &row)| *slot = items[row as usize]);
     }
 }

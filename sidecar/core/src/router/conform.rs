@@ -20,6 +20,12 @@ pub(crate) struct Batch<'a> {
     pub columns: Vec<Cow<'a, [u8]>>,
 }
 
+impl Batch<'_> {
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|items| items.len()).sum()
+    }
+}
+
 /// A value as sent, checked to be whole.
 #[derive(Clone, Copy)]
 enum Sent<'a> {

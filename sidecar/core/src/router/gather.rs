@@ -4,6 +4,7 @@ use tickstack_kdb::log::side::{Announcement, Claim};
 use tickstack_kdb::{Name, Symbol};
 
 use super::announce::{BATCH_SENT, read_announcement};
+use super::bundle::Bundle;
 use super::conform::{Batch, Timing, conform, join};
 use super::{ARRIVAL_STEP, Diversion, Feed, MAX_BATCH_BYTES, Now, Publication, Refusal, Router};
 use crate::cells::Cells;
@@ -21,14 +22,16 @@ pub struct Gather<'a> {
     pub(super) router: &'a mut Router,
     pub(super) feed: &'a mut Feed,
     pub(super) now: Now,
+    /// That of the last plain batch, and so of any that are bundled.
+    pub(super) last_table: Option<usize>,
 }
 
 #[derive(Default)]
 pub(super) struct Scratch {
     /// For each shard, the rows of the batch in hand that go to it.
     rows: Vec<Vec<u32>>,
-
     bounds: Vec<u32>,
+    bundle: Bundle,
 }
 
 impl Gather<'_> {
@@ -62,7 +65,7 @@ impl Gather<'_> {
             }
             let timing = if table.is_reference() { Timing::Absent } else { Timing::Stamp(self.now.stamp) };
             let batch = conform(table, data, timing)?;
-            bytes += batch.columns.iter().map(|items| items.len()).sum::<usize>();
+            bytes += batch.bytes();
             if bytes > MAX_BATCH_BYTES {
                 return Err(Refusal::TooLarge { table: table.name.clone(), rows: batch.rows, limit: MAX_BATCH_BYTES });
             }
@@ -77,13 +80,13 @@ impl Gather<'_> {
         }
         let Some((producer, sequence)) = call.produced else {
             checked?;
-            // An announcement is of one message's rows, so they share it with no others.
             if announced.is_some() {
+                // An announcement is of one message's rows, so they share it with no others.
                 self.end_runs(None);
-            }
-            batches.iter().for_each(|(table, batch)| self.split(*table, batch, None, announced));
-            if announced.is_some() {
+                batches.iter().for_each(|(table, batch)| self.split(*table, batch, None, announced));
                 self.end_runs(None);
+            } else {
+                batches.iter().for_each(|(table, batch)| self.add_plain(*table, batch));
             }
             return Ok(());
         };
@@ -101,6 +104,28 @@ impl Gather<'_> {
             self.router.repeated += batches.iter().map(|(_, batch)| batch.rows as u64).sum::<u64>();
         }
         Ok(())
+    }
+
+    /// The first of a table is split at once, so a feed that takes turns among tables pays for no copy.
+    fn add_plain(&mut self, table: usize, batch: &Batch) {
+        if self.last_table == Some(table) && self.router.outboxes.len() > 1 && Bundle::suits(batch) {
+            self.router.scratch.bundle.add(batch);
+            if self.router.scratch.bundle.is_full() {
+                self.split_bundle();
+            }
+        } else {
+            self.split_bundle();
+            self.split(table, batch, None, None);
+            self.last_table = Some(table);
+        }
+    }
+
+    fn split_bundle(&mut self) {
+        let Some(table) = self.last_table.filter(|_| !self.router.scratch.bundle.is_empty()) else { return };
+        let mut bundle = std::mem::take(&mut self.router.scratch.bundle);
+        self.split(table, &bundle.as_batch(), None, None);
+        bundle.clear();
+        self.router.scratch.bundle = bundle;
     }
 
     fn split(&mut self, number: usize, batch: &Batch, produced: Option<(i64, i64)>, announced: Option<Announcement>) {
@@ -145,7 +170,7 @@ impl Gather<'_> {
             accepted[number].rows += scratch.rows[shard].len() as u64;
         }
         if shards != 0 {
-            accepted[number].bytes += batch.columns.iter().map(|items| items.len() as u64).sum::<u64>();
+            accepted[number].bytes += batch.bytes() as u64;
         }
 
         match bits(shards).next() {
@@ -166,6 +191,7 @@ impl Gather<'_> {
     }
 
     fn end_runs(&mut self, produced: Option<(Claim, i64)>) {
+        self.split_bundle();
         for outbox in self.router.outboxes.iter_mut().filter(|outbox| outbox.run.rows > 0) {
             outbox.end_run(&self.router.schema.tables()[outbox.run.table], produced);
         }

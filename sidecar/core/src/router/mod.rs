@@ -2,6 +2,7 @@
 
 mod announce;
 mod barrier;
+mod bundle;
 mod call;
 pub(crate) mod conform;
 mod divert;
@@ -172,7 +173,7 @@ impl Router {
     /// Begins taking the messages of one socket read.
     pub fn gather<'a>(&'a mut self, feed: &'a mut Feed, now: Now) -> Gather<'a> {
         self.date(now);
-        Gather { router: self, feed, now }
+        Gather { router: self, feed, now, last_table: None }
     }
 
     /// Fences the producer's older connections on every shard, and learns what they logged. Call it again after each

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tickstack_kdb::Value;
-use tickstack_kdb::ipc::{HEADER_BYTES, encode};
+use tickstack_kdb::ipc::{HEADER_BYTES, decode, encode};
 use tickstack_kdb::log::Update;
 use tickstack_spec::Strategy;
 
@@ -191,4 +191,45 @@ fn without_patience_nothing_is_diverted_and_a_new_map_does_not_stop_feeds_for_a_
     assert_eq!((rig.diverted(), rig.router.has_room(), rig.router.epoch()), (vec![], true, 1));
     rig.store(0);
     assert_eq!(rig.router.epoch(), 2);
+}
+
+/// For each shard, the arrival number, table and text of each row that it is sent.
+fn rows_sent(rig: &mut Rig) -> Vec<Vec<(i64, Vec<u8>, Value)>> {
+    let of_shard = |shard| {
+        let mut rows = Vec::new();
+        while let Some(frame) = rig.router.poll_frame(shard) {
+            let mut write = Write::read(&frame[HEADER_BYTES..]).unwrap();
+            while let Some(Item::Rows(label, message)) = write.next_item().unwrap() {
+                let (table, call) = (Update::parse(message).unwrap().table, decode(message).unwrap());
+                let columns = Vec::from_iter(call.item(2).unwrap().items());
+                assert!(columns.iter().all(|column| column.count() == label.arrivals.count()));
+                let cells = |row| Value::list(columns.iter().map(|column| column.item(row).unwrap()));
+                rows.extend(label.arrivals.iter().enumerate().map(|(row, at)| (at, table.to_vec(), cells(row))));
+            }
+        }
+        rows
+    };
+    (0..3).map(of_shard).collect()
+}
+
+#[test]
+fn calls_that_come_in_one_read_give_the_rows_that_they_would_one_by_one() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let calls = Vec::from_iter((0..3000).map(|_| {
+        let table = ["names", "unknown", "news"][rng.usize(..40).min(2)];
+        let bytes = if rng.u8(..100) == 0 { 20_000 } else { rng.usize(2..4000) };
+        plain(table, ["A", "M", "Z"][rng.usize(..3)], bytes)
+    }));
+    let [apart, together] = [1, 500].map(|per_read| {
+        let (mut rig, mut refused) = (Rig::new(), 0);
+        for read in calls.chunks(per_read) {
+            let mut gather = rig.router.gather(&mut rig.feed, NOW);
+            refused += read.iter().filter(|body| gather.publish(recognise(body), |_| true).is_err()).count();
+        }
+        let accepted: u64 = rig.router.take_accepted().map(|(_, accepted)| accepted.rows).sum();
+        let rows = rows_sent(&mut rig);
+        assert_eq!([rows.iter().map(Vec::len).sum(), accepted as usize], [calls.len() - refused; 2]);
+        rows
+    });
+    assert!(apart == together);
 }
