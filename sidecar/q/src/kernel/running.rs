@@ -155,23 +155,23 @@ fn moving(x: &Value, y: &Value, simple: &dyn Fn(usize, &Value) -> Result<Value>)
 fn window_sums<T: Num>(window: usize, y: &Value, kind: Kind) -> Result<Value> {
     let items = Items::<T>::of(y)?;
     let (all, zero) = (items.as_slice(), T::default());
-    reserve(window.min(all.len()), size_of::<T>())?;
-    let mut suffixes = vec![zero; window.min(all.len()) + 1];
-    let (mut index, mut offset, mut prefix) = (0, 0, zero);
-    let sums = items.map(|item| {
-        if window == 0 {
-            return zero;
+    if window == 0 || is_atom(y) {
+        return num::map(y, kind, |item: T| if window == 0 { zero } else { zero.plus_ignoring_null(item.or(zero)) });
+    }
+    reserve(all.len() + window.min(all.len()), size_of::<T>())?;
+    let (mut sums, mut suffixes) = (vec![zero; all.len()], vec![zero; window.min(all.len()) + 1]);
+    for (block, sums) in all.chunks(window).zip(sums.chunks_mut(window)) {
+        let (mut prefix, mut suffix) = (zero, zero);
+        for ((sum, item), earlier) in sums.iter_mut().zip(block).zip(&suffixes[1..]) {
+            prefix = prefix.plus_ignoring_null(item.or(zero));
+            *sum = earlier.plus_ignoring_null(prefix);
         }
-        if offset == window {
-            for (back, item) in all[index - window..index].iter().enumerate().rev() {
-                suffixes[back] = suffixes[back + 1].plus_ignoring_null(item.or(zero));
-            }
-            (offset, prefix) = (0, zero);
+        for (slot, item) in suffixes[..block.len()].iter_mut().zip(block).rev() {
+            suffix = suffix.plus_ignoring_null(item.or(zero));
+            *slot = suffix;
         }
-        (index, offset, prefix) = (index + 1, offset + 1, prefix.plus_ignoring_null(item.or(zero)));
-        suffixes[offset].plus_ignoring_null(prefix)
-    })?;
-    Ok(sums.into_value(kind))
+    }
+    Ok(Value::vector(kind, T::data(sums)))
 }
 
 pub fn msum(x: &Value, y: &Value) -> Result<Value> {
