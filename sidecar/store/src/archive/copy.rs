@@ -24,7 +24,8 @@ const ROWS_PER_STRETCH: usize = 32;
 
 pub(super) struct Copied {
     column: Column,
-    stretches_read: AtomicUsize,
+    /// What reading without a copy has cost so far, in stretches.
+    spent: AtomicUsize,
     /// A mapping of its own goes back to the system at once, and counts against no query's memory.
     copy: OnceLock<(Kind, Arc<Mmap>)>,
     room: Room,
@@ -32,7 +33,7 @@ pub(super) struct Copied {
 
 impl Copied {
     pub fn new(column: Column, room: &Room) -> Copied {
-        Copied { column, stretches_read: AtomicUsize::new(0), copy: OnceLock::new(), room: room.clone() }
+        Copied { column, spent: AtomicUsize::new(0), copy: OnceLock::new(), room: room.clone() }
     }
 
     pub fn shape(&self) -> Shape {
@@ -48,9 +49,12 @@ impl Copied {
         }
         let stretches = sequence.locate(spans);
         let cost = sequence.stretches.len() + sequence.rows() / ROWS_PER_STRETCH;
-        let before = self.stretches_read.fetch_add(stretches.len(), Ordering::Relaxed);
+        // From a copy, one span would be lent as it lies.
+        let avoidable_rows = if let ([span], [_, _, ..]) = (spans, &stretches[..]) { span.len() } else { 0 };
+        let spent = stretches.len() + avoidable_rows / ROWS_PER_STRETCH;
+        let before = self.spent.fetch_add(spent, Ordering::Relaxed);
         // Only the reader that crosses the line copies. Others go on reading stretches meanwhile.
-        if self.column.files.len() > 1 && before <= cost && before + stretches.len() > cost {
+        if self.column.files.len() > 1 && before <= cost && before + spent > cost {
             self.make(sequence)?;
         }
         self.column.read(&stretches)
@@ -73,7 +77,7 @@ impl Copied {
         let bytes = sequence.rows() * width;
         if !self.room.take(bytes) {
             // Other copies may have gone by the time that it is due again.
-            self.stretches_read.store(0, Ordering::Relaxed);
+            self.spent.store(0, Ordering::Relaxed);
             return Ok(());
         }
         let fill = || {

@@ -25,6 +25,7 @@ pub struct Partition {
     pub(super) positions: Vec<i64>,
     pub(super) names: Arc<Domain>,
     pub(super) sources: Vec<Source>,
+    rows: usize,
     sequence: OnceLock<Sequence>,
     /// Those that queries have read.
     columns: Vec<OnceLock<Copied>>,
@@ -64,6 +65,7 @@ impl Partition {
             empty,
             positions,
             names,
+            rows: sources.iter().map(|source| source.files.rows()).sum(),
             sources,
             sequence,
             columns,
@@ -84,7 +86,7 @@ impl Partition {
     }
 
     pub fn rows(&self) -> usize {
-        self.sources.iter().map(|source| source.files.rows()).sum()
+        self.rows
     }
 
     pub fn is_compressed(&self) -> bool {

@@ -20,6 +20,8 @@ pub(super) struct Sequence {
     sources: usize,
     /// Whether each symbol has its stretches in order of source, one in each at most, as unless segments overlap.
     is_by_source: bool,
+    /// Whether its rows are those of the first source, as they lie.
+    is_one_file: bool,
 }
 
 impl Sequence {
@@ -37,7 +39,9 @@ impl Sequence {
         let mut starts = vec![0];
         starts.extend(stretches.iter().scan(0, |end, stretch| Some(*end + stretch.len).inspect(|&next| *end = next)));
         let symbol_starts = firsts.iter().map(|&first| starts[first as usize]).collect();
-        Ok(Sequence { stretches, starts, firsts, symbol_starts, sources: partition.sources.len(), is_by_source })
+        let is_one_file = stretches.iter().zip(&starts).all(|(it, &start)| (it.source, it.start) == (0, start));
+        let sources = partition.sources.len();
+        Ok(Sequence { stretches, starts, firsts, symbol_starts, sources, is_by_source, is_one_file })
     }
 
     pub fn rows(&self) -> usize {
@@ -66,9 +70,19 @@ impl Sequence {
 
     /// Where the rows of `spans`, which must rise, lie.
     pub fn locate(&self, spans: &[Range<usize>]) -> Vec<Stretch> {
-        let (ends, mut found, mut at) = (&self.starts[1..], Vec::new(), 0);
+        if self.is_one_file {
+            let stretch = |span: &Range<usize>| Stretch { source: 0, start: span.start as u32, len: span.len() as u32 };
+            return spans.iter().filter(|span| !span.is_empty()).map(stretch).collect();
+        }
+        let (ends, mut found, mut code, mut at) = (&self.starts[1..], Vec::with_capacity(spans.len()), 0, 0);
         for span in spans {
             let (mut row, end) = (span.start as u32, span.end as u32);
+            if row < end {
+                // The list of symbols is short enough to stay in the cache, and many queries want each one's last row.
+                code = seek(&self.symbol_starts[1..], code, |&next| next <= row);
+                let last = self.firsts[code + 1] as usize - 1;
+                at = if self.starts[last] <= row { last } else { at.max(self.firsts[code] as usize) };
+            }
             while row < end {
                 at = seek(ends, at, |&end| end <= row);
                 let (first, until) = (self.starts[at], end.min(ends[at]));
@@ -96,7 +110,7 @@ impl Sequence {
 
 /// The first of `items`, from `from` on, that is not passed. It is usually near.
 #[inline]
-fn seek<T>(items: &[T], mut from: usize, is_passed: impl Fn(&T) -> bool) -> usize {
+pub(super) fn seek<T>(items: &[T], mut from: usize, is_passed: impl Fn(&T) -> bool) -> usize {
     let mut step = 1;
     while items.get(from + step - 1).is_some_and(&is_passed) {
         (from, step) = (from + step, step * 2);

@@ -78,6 +78,8 @@ impl Column {
         let mut items = Vec::with_capacity(count(stretches));
         for &stretch in stretches {
             match self.files[stretch.source as usize].as_ref().and_then(|file| file.items::<T>()) {
+                // With no call between them, many rows' trips to memory overlap.
+                Some(all) if stretch.len == 1 => items.push(all[stretch.start as usize]),
                 Some(all) => items.extend_from_slice(&all[stretch.rows()]),
                 None => {
                     let read = self.read_one_source(&[stretch])?;

@@ -8,6 +8,7 @@ use tickstack_kdb::file::{ColumnFile, Fault, Shape};
 use tickstack_kdb::{Buffer, Data, Symbols, Value, Vector};
 
 use super::partition::Source;
+use super::sequence::seek;
 use super::{Partition, SYM, TIME, shape_of};
 use crate::StoreError;
 use crate::error::unfit;
@@ -65,7 +66,7 @@ impl<'a> Share<'a> {
         let times = &times[rows.clone()];
         let (from, until) = wanted((*times.first()?, *times.last()?))?;
         let start = times.partition_point(|&time| time < from);
-        Some(rows.start + start..rows.start + start + times[start..].partition_point(|&time| time <= until))
+        Some(rows.start + start..rows.start + seek(times, start, |&time| time <= until))
     }
 }
 
