@@ -236,7 +236,7 @@ pub fn size_in_bytes(value: &Value) -> usize {
     match value {
         Value::Atom(atom) => 1 + atom.bytes().len(),
         Value::Vector(vector) => match vector.data() {
-            Data::Symbols(symbols) => symbols.iter().fold(HEADER, |bytes, name| bytes + name.len() + 1),
+            Data::Symbols(symbols) => HEADER + symbols.domain().bytes_of(symbols.codes()),
             data => HEADER + data.bytes().map_or(0, <[u8]>::len),
         },
         Value::List(list) => match list.as_flat() {

@@ -1,141 +1,54 @@
-//! Puts pieces into the order that one process would hold their rows in: by date; then, within a date that
-//! the stack has closed, by `sym`; then by arrival. The rows of a date that was imported or is mounted keep their
-//! source's order, which their arrival numbers give.
+//! Makes one table of pieces.
 
-use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use tickstack_kdb::{Buffer, Data, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
+use tickstack_kdb::{Data, Kind, List, Symbol, Symbols, Table, Value, Vector, match_data};
+use tickstack_q::Result;
 use tickstack_q::budget::reserve;
-use tickstack_q::kernel::{join, list, sort};
-use tickstack_q::{Error, Result};
+use tickstack_q::kernel::{join, list};
 
-use crate::piece::{Piece, malformed, sym_of, symbols_of};
-
-/// Sorts as rows lie in their table.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
-    /// Counts the dates, and the symbols within one that they order.
-    section: u32,
-    arrival: i64,
-    /// Among the rows of all the pieces, end to end.
-    pub row: u32,
-}
-
-/// The place of each row of `pieces`, which must be in order of date.
-pub(crate) fn places(pieces: &[Piece]) -> Result<Vec<Place>> {
-    let count = pieces.iter().map(Piece::len).sum();
-    u32::try_from(count).map_err(|_| Error::new("limit", "a query can gather at most 4,294,967,295 rows"))?;
-    reserve(count, 2 * size_of::<Place>())?;
-    let (mut places, mut sections) = (Vec::with_capacity(count), 0);
-    for day in pieces.chunk_by(|piece, next| piece.date == next.date) {
-        let start = places.len();
-        for piece in day {
-            let rows = piece.arrivals.iter().zip(places.len() as u32..u32::MAX);
-            places.extend(rows.map(|(&arrival, row)| Place { section: sections, arrival, row }));
-        }
-        sections += 1;
-        if day.iter().any(|piece| piece.is_by_sym != day[0].is_by_sym) {
-            return Err(malformed());
-        } else if day[0].is_by_sym {
-            let syms = join_symbols(&day.iter().map(|piece| sym_of(&piece.rows)).collect::<Result<Vec<_>>>()?);
-            let ranks = ranks(&syms);
-            let rows = places[start..].iter_mut().zip(syms.codes().iter());
-            rows.for_each(|(place, &code)| place.section += ranks[code as usize]);
-            sections += ranks.len() as u32;
-        }
-    }
-    Ok(places)
-}
-
-/// For each code, where its name comes in order.
-pub(crate) fn ranks(symbols: &Symbols) -> Vec<u32> {
-    let mut codes = Vec::from_iter(0..symbols.domain().len() as u32);
-    codes.sort_by(|&code, &other| symbols.domain().compare(code, other));
-    let mut ranks = vec![0; codes.len()];
-    (0..).zip(codes).for_each(|(rank, code)| ranks[code as usize] = rank);
-    ranks
-}
-
-/// The rows of `pieces`, which must be in order of date, as they lie in the table; `None` if they already do.
-pub(crate) fn order(pieces: &[Piece]) -> Result<Option<Vec<u32>>> {
-    let count: usize = pieces.iter().map(Piece::len).sum();
-    if u32::try_from(count).is_ok() && pieces.iter().all(|piece| !piece.is_by_sym && piece.arrivals.is_sorted()) {
-        let follow_on = pieces
-            .iter()
-            .filter(|piece| piece.len() > 0)
-            .is_sorted_by(|one, next| (one.date, one.arrivals.last()) <= (next.date, next.arrivals.first()));
-        if follow_on {
-            return Ok(None);
-        } else if pieces.iter().all(|piece| piece.date == pieces[0].date) {
-            return reserve(count, 24).map(|()| Some(merge(pieces, 0).1));
-        }
-    }
-    let places = places(pieces)?;
-    if places.is_sorted() {
-        return Ok(None);
-    }
-    let mut order = sort::unsorted(count)?;
-    let sort_by =
-        |key: fn(&Place) -> i64, order: &mut [u32]| sort::sort_by_keys(order, &Vec::from_iter(places.iter().map(key)));
-    // On a closed date, each symbol's rows mostly come from one piece, and so are in order already.
-    sort_by(|place| place.section.into(), &mut order)?;
-    if !order.is_sorted_by_key(|&row| places[row as usize]) {
-        sort_by(|place| place.arrival, &mut order)?;
-        sort_by(|place| place.section.into(), &mut order)?;
-    }
-    Ok(Some(order))
-}
+use crate::piece::{Piece, longs_of, malformed, symbols_of};
+use crate::row_order::{Reorder, order};
 
 /// The piece's rows in their table's order.
 pub(crate) fn in_order(piece: Piece) -> Result<Piece> {
-    let order = if piece.is_by_sym || piece.arrivals.is_sorted() {
-        order(std::slice::from_ref(&piece))?
-    } else {
-        let mut order = sort::unsorted(piece.len())?;
-        sort::sort_by_keys(&mut order, &piece.arrivals)?;
-        Some(order)
-    };
-    let Some(order) = order else { return Ok(piece) };
-    let arrivals = &piece.arrivals[..];
-    let arrivals = order.iter().map(|&row| arrivals[row as usize]).collect();
-    Ok(Piece { rows: take_rows(&piece.rows, &order)?, arrivals, ..piece })
+    let order = order(std::slice::from_ref(&piece))?;
+    let columns = piece.rows.columns().iter().map(|column| reordered(column, &order));
+    let rows = Table::new(piece.rows.names().clone(), columns.collect::<Result<Vec<_>>>()?)?;
+    let arrivals = reordered(&Value::vector(Kind::Long, piece.arrivals), &order)?;
+    Ok(Piece { rows, arrivals: longs_of(&arrivals).ok_or_else(malformed)?.clone(), ..piece })
 }
 
-/// Merges pieces that are each in order of arrival, and gives the arrivals and their rows, counted from `first`.
-fn merge(pieces: &[Piece], first: u32) -> (Buffer<i64>, Vec<u32>) {
-    if let [piece] = pieces {
-        return (piece.arrivals.clone(), (first..first + piece.len() as u32).collect());
+fn reordered(column: &Value, order: &Reorder) -> Result<Value> {
+    fn pick<T: Pod>(items: &[T], spans: &[Range<usize>]) -> Vec<T> {
+        Vec::from_iter(spans.iter().map(|span| &items[span.clone()])).concat()
     }
-    let (left, right) = pieces.split_at(pieces.len() / 2);
-    let (left, left_rows) = merge(left, first);
-    let (right, right_rows) = merge(right, first + left.len() as u32);
-    let (left, right) = (&left[..], &right[..]);
-    let (mut arrivals, mut rows) = (vec![0; left.len() + right.len()], vec![0; left.len() + right.len()]);
-    let (mut i, mut j) = (0, 0);
-    while i < left.len() && j < right.len() {
-        // Which shard comes next cannot be predicted, so there is no branch on it.
-        let is_left = left[i] <= right[j];
-        (arrivals[i + j], rows[i + j]) =
-            select_unpredictable(is_left, (left[i], left_rows[i]), (right[j], right_rows[j]));
-        (i, j) = (i + usize::from(is_left), j + usize::from(!is_left));
+    match (order, column) {
+        (Reorder::None, _) => Ok(column.clone()),
+        (Reorder::Rows(rows), _) => take(column, rows),
+        (Reorder::Spans(spans), Value::Vector(vector)) => {
+            reserve(vector.len(), vector.kind().width().unwrap_or(size_of::<u32>()))?;
+            let data: Data = match_data!(
+                vector.data(),
+                buffer => pick(buffer, spans).into(),
+                symbols => Symbols::new(pick(symbols.codes(), spans), symbols.domain().clone()).into(),
+            );
+            Ok(Value::vector(vector.kind(), data))
+        }
+        (Reorder::Spans(spans), _) => {
+            take(column, &Vec::from_iter(spans.iter().cloned().flatten().map(|row| row as u32)))
+        }
     }
-    let (rest, rest_rows) =
-        if i < left.len() { (&left[i..], &left_rows[i..]) } else { (&right[j..], &right_rows[j..]) };
-    arrivals[i + j..].copy_from_slice(rest);
-    rows[i + j..].copy_from_slice(rest_rows);
-    (arrivals.into(), rows)
 }
 
 /// The named columns of all the rows, in order.
 pub(crate) fn gather(names: &[Symbol], mut pieces: Vec<Piece>) -> Result<Table> {
     pieces.sort_by_key(|piece| piece.date);
     let order = order(&pieces)?;
-    let column = |name: &Symbol| match (column_of(name, &pieces)?, &order) {
-        (column, Some(order)) if **name != *b"date" => take(&column, order),
-        (column, _) => Ok(column),
-    };
+    let column =
+        |name: &Symbol| reordered(&column_of(name, &pieces)?, if **name == *b"date" { &Reorder::None } else { &order });
     Ok(Table::new(names, names.iter().map(column).collect::<Result<Vec<_>>>()?)?)
 }
 
@@ -192,7 +105,7 @@ pub(crate) fn concatenate(parts: &[&Value]) -> Result<Value> {
     Ok(Value::vector(kind, data))
 }
 
-fn join_symbols(parts: &[&Symbols]) -> Symbols {
+pub(crate) fn join_symbols(parts: &[&Symbols]) -> Symbols {
     let (count, first) = (parts.iter().map(|part| part.len()).sum(), parts[0].domain());
     // Adding to a domain copies it, which is not worth it for a few rows.
     let is_kept = count >= first.len() || parts.iter().all(|part| Arc::ptr_eq(part.domain(), first));

@@ -12,6 +12,7 @@ pub mod mounted;
 mod piece;
 mod plan;
 mod request;
+mod row_order;
 mod shard;
 mod shards;
 mod stored;

@@ -218,6 +218,10 @@ pub(crate) struct Item {
     pub pieces: Vec<Piece>,
 }
 
+pub(crate) fn pieces_of(items: Vec<Item>) -> Vec<Piece> {
+    items.into_iter().flat_map(|item| item.pieces).collect()
+}
+
 #[derive(Default)]
 pub(crate) struct Answer {
     pub effort: Effort,

@@ -6,10 +6,11 @@ use tickstack_q::kernel::list;
 use tickstack_q::sql::{Clause, in_key_order};
 use tickstack_q::{Columns, Evaluator, Expression, Query, Result};
 
-use crate::gather::{concatenate_tables, places, stack, take_rows};
+use crate::gather::{concatenate_tables, stack, take_rows};
 use crate::piece::{Piece, malformed};
 use crate::plan::{Aggregate, Aggregates, Named};
 use crate::request::Item;
+use crate::row_order::places;
 
 /// One group's aggregates.
 struct Group<'a>(&'a Table, usize);

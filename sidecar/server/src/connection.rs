@@ -16,6 +16,9 @@ use crate::transport::{Io, Transport};
 /// Reads start small, so that a quiet connection costs little, and grow while they come back full.
 const FIRST_READ_BYTES: usize = 4 << 10;
 const LARGEST_READ_BYTES: usize = 256 << 10;
+/// How many times over a buffer may grow at once. Each step copies it, which a large answer from a shard would feel.
+const CLIENT_GROWTH: usize = 8;
+const SERVER_GROWTH: usize = 64;
 /// A buffer that one large message grew beyond this is not kept.
 const KEPT_BYTES: usize = 4 << 20;
 
@@ -85,7 +88,8 @@ impl Inbox {
                 None => 0,
             };
             // Room follows the bytes that have come, not the length that was claimed.
-            if !self.read(missing.min(8 * self.buffer.len())).await? {
+            let growth = if self.sender.is_some() { CLIENT_GROWTH } else { SERVER_GROWTH };
+            if !self.read(missing.min(growth * self.buffer.len())).await? {
                 return Ok(false);
             }
         }

@@ -271,8 +271,24 @@ impl Domain {
         start(one).cmp(&start(other)).then_with(|| self.name(one).cmp(self.name(other)))
     }
 
+    /// The length of the name of each code, and a NUL, in all.
+    pub fn bytes_of(&self, codes: &[u32]) -> usize {
+        match &self.names.spans[..] {
+            [only] => codes.len() * (only.len() + 1),
+            spans => codes.iter().map(|&code| spans[code as usize].len() + 1).sum(),
+        }
+    }
+
     /// Appends the name of each code, and a NUL.
     pub(crate) fn put_names(&self, out: &mut Vec<u8>, codes: &[u32]) {
+        if self.len() == 1 && codes.len() > 1 {
+            let (start, end) = (out.len(), out.len() + self.bytes_of(codes));
+            self.put_names(out, &codes[..1]);
+            while out.len() < end {
+                out.extend_from_within(start..out.len().min(start + end - out.len()));
+            }
+            return;
+        }
         for &code in codes {
             match self.names.words[code as usize] {
                 word if is_short(word) => put_word(out, word, 9 - word.leading_zeros() as usize / 8),
@@ -302,10 +318,19 @@ mod tests {
         let mut written = Vec::new();
         domain.put_names(&mut written, &codes);
         assert_eq!(written, [names.join(&0), vec![0]].concat());
+        assert_eq!(domain.bytes_of(&codes), written.len());
         assert_eq!(Vec::from_iter(Name::all(&written).map(|name| domain.code_of(name).unwrap())), codes);
 
         codes.sort_by(|&one, &other| domain.compare(one, other));
         names.sort();
         assert_eq!(Vec::from_iter(codes.iter().map(|&code| domain.name(code))), names);
+    }
+
+    #[test]
+    fn a_lone_name_is_written_for_each_row() {
+        let (mut domain, mut written) = (Arc::<Domain>::default(), vec![b'>']);
+        let codes = [domain.intern(b"IBM"); 3];
+        domain.put_names(&mut written, &codes);
+        assert_eq!((&written[..], domain.bytes_of(&codes)), (&b">IBM\0IBM\0IBM\0"[..], 12));
     }
 }

@@ -40,7 +40,7 @@ use self::symbolwise::Symbolwise;
 use self::threads::CORES;
 use crate::piece::{Piece, date_list};
 use crate::plan::is_by_sym_alone;
-use crate::request::{Answer, Effort, Item, Join, Request, Scan, Work};
+use crate::request::{Answer, Effort, Item, Join, Request, Scan, Work, pieces_of};
 
 /// So many dates are open at a time: enough to share among threads, while years of history map few files at once.
 const DATES_AT_ONCE: usize = 32;
@@ -134,10 +134,6 @@ impl Shard {
             },
         })
     }
-}
-
-fn pieces_of(items: Vec<Item>) -> Vec<Piece> {
-    items.into_iter().flat_map(|item| item.pieces).collect()
 }
 
 fn of_pieces(pieces: Vec<Piece>) -> Vec<Item> {

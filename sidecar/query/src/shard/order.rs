@@ -7,8 +7,8 @@ use tickstack_q::budget::reserve;
 use super::by_symbol::Run;
 use super::part::{Body, Part};
 use super::selection::Selection;
-use crate::gather::ranks;
 use crate::piece::sym_of;
+use crate::row_order::ranks;
 
 /// Rises as rows come later.
 pub(super) type Key = (u32, i64);

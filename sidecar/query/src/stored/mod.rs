@@ -16,9 +16,9 @@ use tickstack_q::{Error, Evaluator, Expression, Query, Result};
 use crate::explain::Steps;
 use crate::gather::{gather, stack};
 use crate::mounted::ask_mounts;
-use crate::piece::{ARRIVAL, Piece, date_list, dates_in, has_sym, longs_of, malformed};
+use crate::piece::{ARRIVAL, date_list, dates_in, has_sym, longs_of, malformed};
 use crate::plan::{Method, Plan, apply, dates_meeting};
-use crate::request::{Answer, Item, Request, Scan, Work};
+use crate::request::{Answer, Item, Request, Scan, Work, pieces_of};
 use crate::shards::{Question, Shards, dates_answering};
 use crate::summary::{combine, keyed, tables_at};
 
@@ -185,7 +185,7 @@ impl<'a> Stored<'a> {
         }
         items.sort_by_key(|item| item.pieces.first().map(|piece| piece.date));
         let moments = tables_at(&items, 0)?;
-        let pieces: Vec<Piece> = items.into_iter().flat_map(|item| item.pieces).collect();
+        let pieces = pieces_of(items);
         let rows = stack(&names, &pieces)?;
         let times = Items::<i64>::of(table::column(&rows, time)?)?;
         let starts: Vec<usize> =
@@ -293,7 +293,7 @@ fn held_dates(shards: &dyn Shards, question: Question) -> Result<BTreeSet<Date>>
 
 /// The items' rows in order, in the columns of `empty`.
 fn rows_like(empty: Table, items: Vec<Item>) -> Result<Table> {
-    let pieces: Vec<Piece> = items.into_iter().flat_map(|item| item.pieces).collect();
+    let pieces = pieces_of(items);
     if pieces.is_empty() {
         return Ok(empty);
     }
