@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 # Naming the target keeps the flag away from procedural macros, which cannot be static.
 target=$(rustc --print host-tuple)
 RUSTFLAGS='-C target-feature=+crt-static' \
-  cargo build --release --locked --target "$target" -p tickstack -p tickstack-operator >&2
-realpath "${CARGO_TARGET_DIR:-target}/$target/release"
+  cargo build --profile dist --locked --target "$target" -p tickstack -p tickstack-operator >&2
+realpath "${CARGO_TARGET_DIR:-target}/$target/dist"
