@@ -68,11 +68,18 @@ def connect(port: int) -> socket.socket:
     return connection
 
 
-def pump(connection: socket.socket, block: bytes, seconds: float, max_bytes: int = MAX_RUN_BYTES) -> int:
+def pump(
+    connection: socket.socket,
+    block: bytes | bytearray,
+    seconds: float,
+    max_bytes: int = MAX_RUN_BYTES,
+    after_each: Callable[[], None] = lambda: None,
+) -> int:
     """Sends `block` over and over, as fast as the other end reads, and returns how many times."""
     deadline, sent = time.perf_counter() + seconds, 0
     while sent == 0 or (time.perf_counter() < deadline and (sent + 1) * len(block) <= max_bytes):
         connection.sendall(block)
+        after_each()
         sent += 1
     return sent
 

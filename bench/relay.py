@@ -29,11 +29,11 @@ class Throughput(NamedTuple):
         return Throughput(count / seconds, count / max(cpu_seconds, 0.01))
 
 
-def blocks_to_send(settings: Settings, block: bytes) -> int:
+def blocks_to_send(settings: Settings, block: bytes | bytearray) -> int:
     return max(1, int(min(MAX_RUN_BYTES, settings.seconds * NOMINAL_BYTES_PER_SECOND)) // len(block))
 
 
-def throughput(settings: Settings, block: bytes) -> Throughput:
+def throughput(settings: Settings, block: bytes | bytearray) -> Throughput:
     """Timed until the file is synced and the far end has every byte."""
     blocks = blocks_to_send(settings, block)
     (feed, source), (far_end, sink) = probe.socket_pair(), probe.socket_pair()

@@ -39,7 +39,7 @@ def run(settings: Settings) -> list[Outcome]:
     return [outcome._replace(reached=f"{outcome.reached}; {shares[1]:.0%} by CPU time")]
 
 
-def throughput(settings: Settings, block: bytes) -> Throughput:
+def throughput(settings: Settings, block: bytes | bytearray) -> Throughput:
     """Timed until every row is synced and pushed. Only a router takes a feed, so one runs too."""
     blocks = relay.blocks_to_send(settings, block)
     with (

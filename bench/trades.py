@@ -8,6 +8,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+from bench.common import expect
 
 SYMBOLS = 5_000
 BLOCK_ROWS = 100_000
@@ -23,8 +26,8 @@ COLUMNS = [
     ("ex", "char", 10, "c"),
     ("side", "symbol", 11, ""),
 ]
-# Where a message of several rows has its times: after the frame's header, the call, and two list headers.
-TIMES_AT = 8 + len(CALL % b"trade") + 6 + 6
+# After the frame's header, the call, and the header of the list of them.
+COLUMNS_AT = 8 + len(CALL % b"trade") + 6
 
 
 class Trade(NamedTuple):
@@ -42,27 +45,32 @@ class Block(NamedTuple):
     """Messages that hold `BLOCK_ROWS` trades, to be sent over and over."""
 
     table: str
-    frames: bytes
+    frames: bytes | bytearray
     volume: int
 
 
 class Tape:
-    """A block whose times move on each time it is sent, so that windows close and flushes fall due."""
+    """A block whose times move on by `span` each time it is sent, so that windows close and flushes fall due."""
 
-    def __init__(self, rows_per_message: int) -> None:
-        rows = make(BLOCK_ROWS)
-        self.frames = bytearray()
-        starts = []
-        for first in range(0, len(rows), rows_per_message):
-            starts.append(len(self.frames) + TIMES_AT)
-            self.frames += as_updates(rows[first : first + rows_per_message], rows_per_message)
-        self.times = [np.frombuffer(self.frames, "<i8", rows_per_message, start) for start in starts]
-        self.span = rows[-1].time - rows[0].time + 1
-        self.volume = sum(trade.size for trade in rows)
+    def __init__(self, rows_per_message: int, span: int | None = None) -> None:
+        rows, still = make(BLOCK_ROWS), block(rows_per_message)
+        self.frames, self.volume = bytearray(still.frames), still.volume
+        self.span = span or rows[-1].time - rows[0].time + 1
+        first_time_at = COLUMNS_AT + (1 if rows_per_message == 1 else 6)
+        starts = [0]
+        while (end := starts[-1] + struct.unpack_from("<4xi", self.frames, starts[-1])[0]) < len(self.frames):
+            starts.append(end)
+        self.offsets = np.add.outer(starts, first_time_at + 8 * np.arange(rows_per_message)).ravel()
+        # A long at every byte, since the times are not aligned.
+        self.longs: NDArray[np.int64] = np.ndarray(len(self.frames) - 7, "<i8", self.frames, strides=(1,))
+        expect("the times on the tape", self.longs[self.offsets].tolist() == [row.time for row in rows], True)
+
+    @property
+    def block(self) -> Block:
+        return Block("trade", self.frames, self.volume)
 
     def move_on(self) -> None:
-        for times in self.times:
-            times += self.span
+        self.longs[self.offsets] += self.span
 
 
 def schema(table: str) -> dict[str, object]:
