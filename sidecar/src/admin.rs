@@ -66,8 +66,7 @@ pub fn run(Args { to, output, control }: Args) -> Result<()> {
         Control::Cancel { id } => {
             ensure!(
                 is_found(call(".ts.cancel", &[Value::long(id)])?),
-                "query {id} has ended, or is another user's and cancelling it needs the admin permission; \
-                 `tickstack admin queries` lists those that you can cancel"
+                "no query {id} that you may cancel is pending or running; `tickstack admin queries` lists those that are"
             );
             note!("cancelled query {id}");
             Ok(())

@@ -55,7 +55,8 @@ pub(crate) async fn call(transport: &mut Transport, token: &str, called: &str) -
 pub(crate) async fn call_as(user: &str, transport: &mut Transport, token: &str, called: &str) -> io::Result<()> {
     let (own, mut accepted, io) = (challenge()?, [0; 1 + size_of::<Challenge>()], &mut *transport.io);
     send(io, &login::request(user, &hex::encode(own))).await?;
-    io.read_exact(&mut accepted).await.map_err(|_| refusal("it refused the login"))?;
+    // No proof has been offered yet, so this is no verdict on one: most often the process has just died.
+    io.read_exact(&mut accepted).await.map_err(|_| refusal("it closed the connection during the login"))?;
     let [_, other @ ..] = accepted;
     let exchange = Exchange::new(token, called, [own, other], transport.security);
     exchange.expect(CALLED, io).await?;
@@ -113,5 +114,14 @@ mod tests {
         {
             assert_eq!(outcome(own, other).await, (false, false));
         }
+    }
+
+    #[tokio::test]
+    async fn a_process_that_dies_during_a_login_is_not_said_to_refuse_it() {
+        let (near, mut far) = tokio::io::duplex(1024);
+        let mut transport = Transport { io: Box::new(near), security: Security::Mutual([1; 32]) };
+        let dying = async move { crate::admission::read_login(&mut far).await.map(drop) };
+        let (called, _) = tokio::join!(call(&mut transport, "token", "rdb-0-0"), dying);
+        assert_eq!(called.unwrap_err().to_string(), "it closed the connection during the login");
     }
 }
