@@ -11,7 +11,7 @@ import pytest
 from aiokdb import KException, KObj, TypeEnum, cv, kk, ks
 from aiokdb.extras import ktni, ktns
 
-from harness import REPOSITORY, UNHURRIED, Cluster, Json, Stack, eventually, manifest, run
+from harness import PATIENCE_SECONDS, REPOSITORY, UNHURRIED, Cluster, Json, Stack, eventually, manifest, run
 from kdb_client import Connection, LoginRefusedError, columns
 
 POD = "own-companion-py-0"
@@ -167,6 +167,8 @@ def test_new_pods_lose_and_repeat_no_row(stack: Stack, clients: Clients) -> None
 
 
 def test_the_program_has_its_licence_and_the_history_to_read_but_not_the_stacks_files(stack: Stack) -> None:
+    # A new pod can answer before the kubelet reports it started, and until then it has no log.
+    stack.cluster.kubectl("wait", "--for=condition=Ready", f"pod/{POD}", f"--timeout={PATIENCE_SECONDS}s")
     printed = stack.cluster.kubectl("logs", POD, "--container=program")
     assert printed.splitlines()[:3] == ["not a real one", "readable [True] writable [False]", "files False"]
 

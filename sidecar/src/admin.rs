@@ -66,7 +66,8 @@ pub fn run(Args { to, output, control }: Args) -> Result<()> {
         Control::Cancel { id } => {
             ensure!(
                 is_found(call(".ts.cancel", &[Value::long(id)])?),
-                "no query {id} that you may cancel is pending or running; `tickstack admin queries` lists those that are"
+                "no query {id} is pending or running among those that `tickstack admin queries` lists for you; \
+                 seeing or cancelling another user's needs the admin permission"
             );
             note!("cancelled query {id}");
             Ok(())
