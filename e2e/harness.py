@@ -163,7 +163,15 @@ class Stack:
 
     def delete_pods(self, *names: str) -> None:
         """Returns once they are gone, and does not wait for their successors."""
-        self.cluster.kubectl("delete", "pod", *(f"{self.name}-{name}" for name in names))
+        pods = [f"{self.name}-{name}" for name in names]
+
+        def uids() -> set[str]:
+            return {pod["metadata"]["uid"] for name, pod in self.objects("pods").items() if name in pods}
+
+        doomed = uids()
+        # kubectl's own wait can hang when a successor takes the name at once.
+        self.cluster.kubectl("delete", "pod", *pods, "--wait=false")
+        eventually(lambda: not doomed & uids(), f"{', '.join(pods)} have gone")
 
     def delete(self) -> None:
         """Returns once the pods are gone. The claims stay."""
