@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from bench import stack, trades
-from bench.common import MAX_RUN_BYTES, ROOT, Settings, expect, rounds, wait_until
+from bench.common import ROOT, Settings, expect, pump, rounds, wait_until
 from bench.report import Outcome, at_least, print_table, spread, verdict
 
 ROWS_PER_MESSAGE = 100
@@ -52,13 +52,8 @@ def rows_per_second(settings: Settings, rows: list[trades.Trade], *, makes_bars:
         fresh.connect("router") as feed,
         fresh.connect("gateway") as gateway,
     ):
-        start, blocks = time.perf_counter(), 0
-        while blocks == 0 or (
-            time.perf_counter() < start + settings.seconds and (blocks + 1) * len(tape.frames) <= MAX_RUN_BYTES
-        ):
-            feed.sendall(tape.frames)
-            tape.move_on()
-            blocks += 1
+        start = time.perf_counter()
+        blocks = pump(feed, tape.frames, settings.seconds, after_each=tape.move_on)
         # A later trade on each shard closes the last window.
         last = rows[0]._replace(time=rows[0].time + blocks * tape.span + 2 * MINUTE)
         feed.sendall(trades.as_updates([last._replace(sym=pin["symbol"].encode()) for pin in PINS], len(PINS)))
