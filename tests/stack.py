@@ -1,13 +1,17 @@
 """Runs the `tickstack` binary as a user would."""
 
+import contextlib
 import io
 import json
 import os
+import re
+import signal
 import socket
 import struct
 import subprocess
 import time
-from collections.abc import Callable
+import urllib.request
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,6 +93,18 @@ def eventually(check: Callable[[], T], context: Callable[[], object] = str) -> T
     return found
 
 
+@contextlib.contextmanager
+def stopped(*pids: int) -> Iterator[tuple[int, ...]]:
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield pids
+    finally:
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
 class Background:
     """A command that keeps running, with its output in files."""
 
@@ -141,6 +157,14 @@ class Stack:
 
     def processes(self) -> dict[str, Any]:
         return {process["name"]: process for process in json.loads((self.data / "processes.json").read_text())}
+
+    def frozen(self, *names: str) -> contextlib.AbstractContextManager[tuple[int, ...]]:
+        return stopped(*(self.processes()[name]["pid"] for name in names))
+
+    def gateway_metric(self, name: str) -> int:
+        with urllib.request.urlopen(f"http://{HOST}:{self.processes()['gateway-0']['httpPort']}/metrics") as page:
+            found = re.search(rf"^tickstack_{re.escape(name)} (\d+)$", page.read().decode(), re.MULTILINE)
+        return int(found[1]) if found else 0
 
     def query(self, text: str, login: str = "") -> Any:
         return self._call(self.gateway_port, login, wire.vector("c", text))

@@ -16,7 +16,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import wire
-from stack import HOST, PATIENCE_SECONDS, ROOT, eventually, manifest, trades
+from stack import HOST, PATIENCE_SECONDS, ROOT, eventually, manifest, stopped, trades
 
 PASSWORDS = {"admin": "hush:ädmin", "quoter": "hush-quoter", "feed": "hush-feed"}
 USERS = {
@@ -117,15 +117,6 @@ def shown(stack, text, user="admin"):
     return json.loads(request(stack, "/console/query", {"q": text}, user)[1])
 
 
-@contextlib.contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_a_user_logs_in_queries_and_gets_a_table_a_chart_and_a_file(page):
     log_in(page, "admin", "wrong")
     expect(page.get_by_role("alert")).to_have_text("That user or password is wrong.")
@@ -164,7 +155,7 @@ def test_it_says_which_shard_is_behind_and_why_and_when_it_cannot_tell(page, sta
     expect(headline).to_have_text("Both shards are healthy and up to date.")
 
     # Or it would be started again at once.
-    with frozen(stack.up.process.pid):
+    with stopped(stack.up.process.pid):
         os.kill(pids["rdb-1-0"], signal.SIGKILL)
         stack.publish("trade", trades((0, "ZZ", 1.0, 1)), login("feed"))
         expect(headline).to_have_text(re.compile(r"Shard 1 is \d+ s behind: rdb-1-0 has not answered for \d+ s\."))
@@ -213,7 +204,7 @@ def test_a_partial_answer_says_what_it_lacks(page, stack):
     log_in(page, "admin")
     page.get_by_role("link", name="Query").click()
     page.get_by_label("Allow a partial answer").check()
-    with frozen(stack.processes()["rdb-1-0"]["pid"]):
+    with stack.frozen("rdb-1-0"):
         run(page, "select distinct sym from trade")
     expect(page.locator("#missing")).to_contain_text("This answer lacks the rdb of shard 1")
     assert downloaded(page, "Download CSV") == [["sym"], [MARKUP]]

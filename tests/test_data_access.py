@@ -7,7 +7,6 @@ import http.client
 import io
 import json
 import os
-import signal
 import ssl
 import subprocess
 
@@ -564,16 +563,12 @@ def test_a_request_that_waits_for_a_shard_times_out_or_stops_with_its_client(sta
     def queries():
         return read(client.q("count .gw.getqueue[]"))
 
-    pid = stack.processes()["hdb-0-0"]["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with stack.frozen("hdb-0-0"):
         assert post(stack, {"table": "trade", "opts": {"timeout": 50}}) == (504, "stop: the request timed out", [])
         assert client.get_data(opts={"timeout": "50"})[0]["rc"] == 45
         with start_post(stack, {"table": "trade"}):
             eventually(lambda: queries() == 1)
         eventually(lambda: queries() == 0)
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert post(stack, {"table": "trade", "agg": ["n", "count", "i"]}) == (200, "", [{"n": 11}])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import urllib.request
 
 from stack import HOST, PATIENCE_SECONDS, eventually, manifest, succeeds, table, tickstack, trades
@@ -58,13 +57,9 @@ def test_a_partial_answer_says_what_is_missing(stack):
     assert whole["payload"] == post()["payload"]
 
     today = succeeds("query", "--to", stack.gateway, ".u.d").strip()
-    pid = stack.processes()["rdb-1-0"]["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with stack.frozen("rdb-1-0"):
         command = tickstack("query", "--to", stack.gateway, "--partial", "exec sym from trade")
         answer = post(partial=True)
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert (command.returncode, command.stdout) == (0, ",`AAPL\n")
     assert f"missing: shard 1, rdb, {today}: rdb-1-0 of shard 1: it did not answer in time\n" in command.stderr
     assert answer["payload"] == [{"sym": "AAPL"}]

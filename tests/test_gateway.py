@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,7 +27,7 @@ from ipc_client import (
     symbols,
     text,
 )
-from stack import HOST, eventually, fails, manifest, succeeds, table, trades
+from stack import eventually, fails, manifest, succeeds, table, trades
 
 HOUR = 3600 * 10**9
 CLOSED, OPEN = 8767, 8768  # 2024.01.02 and 2024.01.03
@@ -103,22 +102,9 @@ def client(connect):
     return connect()
 
 
-@contextlib.contextmanager
-def frozen(stack, *names):
-    pids = [stack.processes()[name]["pid"] for name in names]
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield pids
-    finally:
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
-
-
 def slow_history(stack):
     """A query of the hdb takes as long as this lasts, and uses no processor meanwhile."""
-    return frozen(stack, "hdb-1-0", "hdb-1-1")
+    return stack.frozen("hdb-1-0", "hdb-1-1")
 
 
 def statuses(client):
@@ -128,12 +114,6 @@ def statuses(client):
 
 def each(client, route, query=SIZES):
     return client.ask(call(".gw.syncexecj", query, route, EACH))
-
-
-def metric(stack, name):
-    with urllib.request.urlopen(f"http://{HOST}:{stack.processes()['gateway-0']['httpPort']}/metrics") as page:
-        found = re.search(rf"^tickstack_{re.escape(name)} (\d+)$", page.read().decode(), re.MULTILINE)
-    return int(found[1]) if found else 0
 
 
 def test_each_listed_type_gives_one_result_across_shards(client):
@@ -340,7 +320,7 @@ def test_a_heavy_user_starves_nobody_and_can_still_manage_the_queue(stack, conne
         for client in senders * 50:
             client.send(call(".gw.asyncexec", text("count trade"), symbol("hdb")))
         eventually(lambda: statuses(admin) == {"running": 32, "pending": 208})
-        assert (metric(stack, "queries_running"), metric(stack, "queries_waiting")) == (32, 208)
+        assert (stack.gateway_metric("queries_running"), stack.gateway_metric("queries_waiting")) == (32, 208)
         assert each(light, symbol("rdb"), text("count trade")) == [6]
         assert statuses(light) == {}
 
@@ -439,16 +419,16 @@ def test_the_queue_has_torqs_columns_and_an_admin_cancels_anyones_query(connect)
 def test_replicas_share_the_load_and_a_killed_ones_query_is_retried(stack, connect, role, expected):
     def answered(replica):
         assert other.ask(query) == expected
-        return metric(stack, f'backend_calls_total{{process="{role}-0-{replica}"}}')
+        return stack.gateway_metric(f'backend_calls_total{{process="{role}-0-{replica}"}}')
 
     def goes_home():
         return answered(0) < answered(0) and answered(1) == answered(1)
 
     caught, other, query = connect(), connect(), call(".gw.syncexec", SIZES, symbol(role))
     eventually(goes_home)
-    with frozen(stack, f"{role}-0-0") as (pid,):
+    with stack.frozen(f"{role}-0-0") as (pid,):
         caught.send(query, SYNC)
-        eventually(lambda: metric(stack, f'backend_calls_running{{process="{role}-0-0"}}') == 1)
+        eventually(lambda: stack.gateway_metric(f'backend_calls_running{{process="{role}-0-0"}}') == 1)
         assert answered(1) < answered(1)
         os.kill(pid, signal.SIGKILL)
         assert caught.receive(RESPONSE) == expected

@@ -1,10 +1,8 @@
 """Metrics, alerts, logs and lag, as a real Prometheus and real clients see them."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 
@@ -98,13 +96,9 @@ def test_freezing_an_rdb_fires_the_lag_alert_and_thawing_it_ends_it(stack, prome
     firing = 'ALERTS{alertname="TickStackShardBehind", alertstate="firing"}'
     eventually(lambda: len(prometheus("tickstack_follower_lag_seconds == 0")) == 4)
     assert prometheus(firing) == []
-    pid = stack.processes()["rdb-1-0"]["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with stack.frozen("rdb-1-0"):
         stack.publish("trade", trades((3, "A", 1.0, 1), (4, "Z", 2.0, 2)))
         (alert,) = eventually(lambda: prometheus(firing))
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert [alert["metric"][label] for label in ("stack", "shard", "follower")] == ["test", "1", "rdb-1-0"]
     eventually(lambda: not prometheus(firing))
 
@@ -122,15 +116,12 @@ def rows(stack: Stack, text):
 
 def test_lag_shows_the_time_for_which_an_rdb_was_held_up(launch):
     stack = launch.stack()
-    pid, feed = stack.processes()["rdb-1-0"]["pid"], ("query", "--to", stack.router)
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    feed = ("query", "--to", stack.router)
+    with stack.frozen("rdb-1-0"):
         announce = ".u.upd[`batch_sent;(.z.p-0D01;7)];.u.upd[`trade;(`A`Z`Y;1 2 3f;1 2 3)];.u.upd[`quote;(`A;1f;2f)]"
         succeeds(*feed, announce)
         held_from = stack.query("`long$.z.p")
         eventually(lambda: stack.query("`long$.z.p") > held_from + 500_000_000)
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert stack.query("count trade") == 3
 
     lags = {(row["table"], row["shard"]): row for row in rows(stack, ".ts.lag")}

@@ -35,16 +35,6 @@ def prompt(tmp_path):
     return open_prompt
 
 
-@contextlib.contextmanager
-def frozen(stack, name):
-    pid = stack.processes()[name]["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def enter(terminal, keys, answer):
     terminal.type(keys + "\r")
     terminal.expect(ANSWERED.format(answer))
@@ -65,7 +55,7 @@ def test_bars_go_to_a_terminal_and_leave_results_alone(launch, tmp_path):
     size = rows.stat().st_size
     run("feed", *router, rows, "--speed", 2, shows=rf"publishing \[=+\] {size} B/{size} B", prints="(trade 2)\n")
     run("feed", *router, "--simulate", "--seconds", 0.5, shows=r"simulating \[[ =>]+\] [1-9]\d*/500 rows")
-    with frozen(stack, "wdb-1"), Terminal("end-of-day", *router, "2024.01.02") as closing:
+    with stack.frozen("wdb-1"), Terminal("end-of-day", *router, "2024.01.02") as closing:
         closing.expect(r"merging \[[ =>]+\] \d/\d shards, \w+ shard 1 is waiting for its hdb")
     run("end-of-day", *router, "2024.01.02", shows="every shard's hdb serves it")
     rows.write_text(rows.read_text().replace("2024.01.02", "2023.12.29"))
@@ -124,7 +114,7 @@ def test_ctrl_c_cancels_the_query_and_keeps_the_variables(launch, prompt):
         # A gateway that cannot cancel is left, and one that has gone is connected to again.
         terminal.type(FOR_EVER)
         eventually(running)
-        with frozen(stack, "gateway-0"):
+        with stack.frozen("gateway-0"):
             terminal.type(CTRL_C)
             terminal.expect("another Ctrl-C")
             terminal.type(CTRL_C)
@@ -166,11 +156,11 @@ def test_process_looks_inside_one_role(filled):
 def test_watch_names_the_shard_in_trouble_and_outlasts_the_gateway(stack):
     with Terminal("status", "--to", stack.gateway, "--watch", rows=12) as terminal:
         terminal.expect(r"Every process is ready.*?router-0.*?and \d+ more lines")
-        with frozen(stack, "rdb-1-0"):
+        with stack.frozen("rdb-1-0"):
             terminal.expect("shard 1: rdb-1-0 is down: it does not answer")
             assert "\n\nshard 1: rdb-1-0 is down" in succeeds("status", "--to", stack.gateway)
         assert stack.query("count .ts.slow") == 0
-        with frozen(stack, "gateway-0"):
+        with stack.frozen("gateway-0"):
             terminal.expect(r"\d does not answer")
         assert "may query" not in terminal.text
         terminal.expect("Every process is ready")
