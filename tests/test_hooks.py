@@ -115,6 +115,19 @@ def test_hooks_rework_each_shard_and_their_events_come_in_order(site):
     assert [log.count(state) for state in states] == [1, 1, 1]
 
 
+def test_a_query_that_begins_just_after_a_date_is_done_has_what_its_hooks_saved(launch):
+    doubling = ".save.savedownmanipulation:enlist[`trade]!enlist{update price:2*price from x}"
+    site = Site(launch.stack(manifest(code=[{"name": "hooks", "roles": ["wdb"], "source": doubling}]), *CLOCK))
+    # An idb looks at its volume ten times a second, so most of these come before it has.
+    with Client(site.stack.gateway_port) as client:
+        for _ in range(8):
+            site.publish("A", "Z")
+            date = client.ask("string .u.d")
+            site.ask(".u.endofday[]", "router-0")
+            client.ask(f"while[{date}>.ts.closed[];]")
+            assert client.ask(f"exec price from trade where date={date}") == [2, 4]
+
+
 def test_a_large_table_comes_in_chunks_and_one_that_fails_undoes_the_rest(site):
     # Shard 0 fails at its second chunk, and shard 1 has a symbol that overfills one.
     site.ask("n:262145;.u.upd[`big;((n#`A),`LATE,(n#`Y),`Z;til 2+2*n;(2+2*n)#0)]", "router-0")

@@ -7,7 +7,7 @@ use tickstack_kdb::Date;
 use tickstack_kdb::file::Contents;
 use tickstack_spec::Role;
 use tickstack_store::StoreError;
-use tickstack_store::archive::{Holdings, Reader, Room, Snapshot, Stage, Stamp, Volume};
+use tickstack_store::archive::{Day, Holdings, Reader, Room, Snapshot, Stage, Stamp, Volume};
 
 use crate::freshness::Freshness;
 use crate::{Cut, Schema, Scope, Wait};
@@ -88,6 +88,15 @@ impl Idb {
             suspects.remove(&date);
         }
         Ok(())
+    }
+
+    /// Whether the scope has a closed date that the hdb may have taken since the last [`Idb::refresh`]. Its user may
+    /// have been told so, and hooks make a partition differ from its segments, so another refresh must come first.
+    pub fn may_be_superseded(&self, scope: &Scope) -> bool {
+        let dates = scope.dates_of(Role::Idb);
+        let is_on_its_way =
+            |day: &Day| day.stage < Stage::Confirmed && day.date < scope.end.position.date && dates.contains(&day.date);
+        self.confirmed.lock().expect("never poisoned").iter().flat_map(|it| &it.catalogue.days).any(is_on_its_way)
     }
 
     /// Exactly its share of the scope's rows.

@@ -37,6 +37,8 @@ struct OnDisk {
     mounts: Option<Arc<MountReader>>,
     advanced: watch::Sender<()>,
     wanted: Notify,
+    /// Replaced as each look begins, and dropped when that ends.
+    next_look: Mutex<watch::Sender<()>>,
     scrubbed_at: Mutex<Instant>,
 }
 
@@ -53,9 +55,17 @@ pub async fn serve(node: &Arc<Node>, role: Role, folder: &Path) -> Result<()> {
         Core::Hdb(Hdb::new(volume))
     };
     let mounts = (role == Role::Hdb && node.settings().process.shard == Some(MOUNT_SHARD)).then(Arc::default);
-    let ((advanced, wanted), scrubbed_at) = (Default::default(), Mutex::new(Instant::now()));
-    let tier =
-        Arc::new(OnDisk { node: node.clone(), folder: folder.into(), core, mounts, advanced, wanted, scrubbed_at });
+    let ((advanced, wanted, next_look), scrubbed_at) = (Default::default(), Mutex::new(Instant::now()));
+    let tier = Arc::new(OnDisk {
+        node: node.clone(),
+        folder: folder.into(),
+        core,
+        mounts,
+        advanced,
+        wanted,
+        next_look,
+        scrubbed_at,
+    });
     let listing = OptionFuture::from(tier.mounts.clone().map(|mounts| mounts.keep_listing(node)));
     tokio::select! {
         served = tier::serve(node, tier.clone()) => served,
@@ -68,7 +78,9 @@ async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
     let mut last_trouble = None;
     loop {
         let (before, shared) = ((tier.cut(), tier.revision_known()), tier.clone());
+        let this_look = std::mem::take(&mut *lock(&tier.next_look));
         let (trouble, rows) = tokio::task::spawn_blocking(move || shared.look()).await?;
+        drop(this_look);
         let (node, cut) = (&tier.node, tier.cut());
         let position = cut.and_then(|cut| match tier.core {
             Core::Idb(_) => Some((cut.offset.position.date, cut.offset.position.messages)),
@@ -142,6 +154,15 @@ impl Tier for OnDisk {
 
     fn end(&self) -> Option<Offset> {
         self.cut().map(|cut| cut.offset)
+    }
+
+    async fn refresh_for(&self, scope: &Scope) {
+        if matches!(&self.core, Core::Idb(idb) if idb.may_be_superseded(scope)) {
+            // A look that is under way may have read the catalogue before this request was sent.
+            let mut next_look = lock(&self.next_look).subscribe();
+            self.hurry();
+            _ = next_look.changed().await;
+        }
     }
 
     fn shard(&self, scope: &Scope) -> Result<Shard, Wait> {

@@ -15,7 +15,7 @@ use tickstack_query::{Question, Reach, Shard, Shards};
 use tickstack_server::{Client, Node, accept};
 use tickstack_store::archive::Catalogue;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::evaluate::{Answer, limits, off_thread, reply, respond};
 use crate::mounted::MountReader;
@@ -32,6 +32,10 @@ pub trait Tier: Send + Sync + 'static {
     fn cut(&self) -> Option<Cut>;
     /// The end of the rows that it holds, once it is fit to answer for them.
     fn end(&self) -> Option<Offset>;
+    /// Ends once it knows whatever the sender of a request for this scope could have known.
+    fn refresh_for(&self, _scope: &Scope) -> impl Future<Output = ()> + Send {
+        async {}
+    }
     /// Touches no file.
     fn shard(&self, scope: &Scope) -> Result<Shard, Wait>;
     /// The rows logged to a reference table between two offsets. Only an rdb has them.
@@ -94,7 +98,7 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
         let Some(frame) = client.inbox.next_frame() else { continue };
         let body = frame.body?;
         let answer = match Request::read(&body)? {
-            Request::Query { scope, open, query } => match catch_up(&*tier, || tier.shard(&scope)).await {
+            Request::Query { scope, open, query } => match shard_for(&*tier, &scope).await {
                 Err(wait) => Err(explain(&*tier, wait)),
                 Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
                 Ok(shard) => answer_query(&mut client, shard, open, body.slice_ref(query)).await?,
@@ -155,6 +159,11 @@ async fn catch_up<T>(tier: &impl Tier, attempt: impl Fn() -> Result<T, Wait>) ->
         outcome => Some(outcome),
     };
     until_advanced(tier, unless_behind).await.unwrap_or(Err(Wait::Behind))
+}
+
+async fn shard_for(tier: &impl Tier, scope: &Scope) -> Result<Shard, Wait> {
+    timeout(CATCH_UP_WAIT, tier.refresh_for(scope)).await.map_err(|_| Wait::Behind)?;
+    catch_up(tier, || tier.shard(scope)).await
 }
 
 /// `query` is the request, and any answers relayed with it.
