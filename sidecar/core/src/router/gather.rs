@@ -81,10 +81,7 @@ impl Gather<'_> {
         let Some((producer, sequence)) = call.produced else {
             checked?;
             if announced.is_some() {
-                // An announcement is of one message's rows, so they share it with no others.
-                self.end_runs(None);
-                batches.iter().for_each(|(table, batch)| self.split(*table, batch, None, announced));
-                self.end_runs(None);
+                self.add_alone(&batches, None, announced);
             } else {
                 batches.iter().for_each(|(table, batch)| self.add_plain(*table, batch));
             }
@@ -94,16 +91,24 @@ impl Gather<'_> {
         let production = self.router.productions.get_mut(&claim.token).expect("a feed's tokens are live");
         checked.inspect_err(|_| production.note_refused(sequence))?;
         if production.admit(claim.token, sequence)? {
-            // A message has one sequence number, so these rows share it with no others.
-            self.end_runs(None);
-            batches
-                .iter()
-                .for_each(|(table, batch)| self.split(*table, batch, Some((claim.token, sequence)), announced));
-            self.end_runs(Some((claim, sequence)));
+            self.add_alone(&batches, Some((claim, sequence)), announced);
         } else {
             self.router.repeated += batches.iter().map(|(_, batch)| batch.rows as u64).sum::<u64>();
         }
         Ok(())
+    }
+
+    /// A logged message has one sequence number and one announcement, so these rows share theirs with no others.
+    fn add_alone(
+        &mut self,
+        batches: &[(usize, Batch)],
+        produced: Option<(Claim, i64)>,
+        announced: Option<Announcement>,
+    ) {
+        self.end_runs(None);
+        let numbered = produced.map(|(claim, sequence)| (claim.token, sequence));
+        batches.iter().for_each(|(table, batch)| self.split(*table, batch, numbered, announced));
+        self.end_runs(produced);
     }
 
     /// The first of a table is split at once, so a feed that takes turns among tables pays for no copy.
