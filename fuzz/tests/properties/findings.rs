@@ -28,6 +28,15 @@ fn zstd_of_zeros(window_log: u8, runs: u32) -> Vec<u8> {
     frame
 }
 
+/// A zstd frame of one byte, then one block of `matches` sequences that each repeat it 65,539 times.
+fn zstd_of_long_matches(matches: u16) -> Vec<u8> {
+    let [high, low] = (matches | 0x8000).to_be_bytes();
+    // No literals; one code each for the literals' length, the offset and the match's length; their 18 extra bits.
+    let block = [vec![0, high, low, 0x54, 0, 2, 52], vec![0; usize::from(matches) * 18 / 8], vec![1]].concat();
+    let header = ((block.len() as u32) << 3 | 0b101).to_le_bytes();
+    [&[0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3, 1 << 3, 0, 0, 0][..], &header[..3], &block].concat()
+}
+
 #[test]
 fn a_compressed_file_takes_memory_only_as_its_blocks_expand() {
     const ZSTD: u64 = 5;
@@ -40,6 +49,8 @@ fn a_compressed_file_takes_memory_only_as_its_blocks_expand() {
     }
     // A block that goes on far beyond its length, with a window that would keep all of it.
     assert!(!(COLUMN.check)(&compressed(ZSTD, 1 << 20, &[zstd_of_zeros(26, 2000)])));
+    // The same, from 9 KB within a single block of the frame.
+    assert!(!(COLUMN.check)(&compressed(ZSTD, 1 << 20, &[zstd_of_long_matches(4000)])));
 }
 
 #[test]

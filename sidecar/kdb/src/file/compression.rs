@@ -1,9 +1,5 @@
 //! The algorithms that compress one block of a file.
 
-use std::io::Read;
-
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
-
 use crate::ipc::{HEADER_BYTES, Header};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,7 +41,7 @@ impl Compression {
             Compression::Gzip => miniz_oxide::deflate::compress_to_vec_zlib(plain, LEVEL),
             Compression::Snappy => snap::raw::Encoder::new().compress_vec(plain).ok()?,
             Compression::Lz4 => lz4_flex::block::compress(plain),
-            Compression::Zstd => ruzstd::encoding::compress_to_vec(plain, ruzstd::encoding::CompressionLevel::Fastest),
+            Compression::Zstd => zstd::bulk::compress(plain, LEVEL.into()).ok()?,
         };
         (packed.len() < plain.len()).then_some(packed)
     }
@@ -65,17 +61,9 @@ pub(super) fn expand(algorithm: u32, block: &[u8], plain: &mut [u8]) -> Option<u
         GZIP => miniz_oxide::inflate::decompress_slice_iter_to_slice(plain, [block].into_iter(), true, false).ok(),
         SNAPPY => snap::raw::Decoder::new().decompress(block, plain).ok(),
         LZ4 => lz4_flex::block::decompress_into(block, plain).ok(),
-        ZSTD => expand_zstd(block, plain),
+        ZSTD => zstd::bulk::decompress_to_buffer(block, plain).ok(),
         _ => None,
     }
-}
-
-/// The library's streaming decoder would first fill a window of whatever size the frame asks for.
-fn expand_zstd(mut block: &[u8], plain: &mut [u8]) -> Option<usize> {
-    let mut frame = FrameDecoder::new();
-    frame.init(&mut block).ok()?;
-    let is_finished = frame.decode_blocks(block, BlockDecodingStrategy::UptoBytes(plain.len() + 1)).ok()?;
-    (is_finished && frame.can_collect() == plain.len()).then(|| frame.read(plain).ok())?
 }
 
 /// The most plain bytes that an algorithm's format can get from a stored one.

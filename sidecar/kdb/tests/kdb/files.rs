@@ -154,7 +154,6 @@ fn compressed(plain: &[u8], algorithm: u32, pack: impl Fn(&[u8]) -> Vec<u8>) -> 
 
 #[test]
 fn each_algorithm_expands_and_a_missing_tail_or_encryption_is_named() {
-    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
     let (folder, value) = (tempfile::tempdir().unwrap(), Value::vector(Kind::Long, Vec::from_iter(0..30i64)));
     let read = |bytes: &[u8]| {
         fs::write(folder.path().join("f"), bytes).map(|()| read_object(&folder.path().join("f"))).unwrap()
@@ -165,7 +164,7 @@ fn each_algorithm_expands_and_a_missing_tail_or_encryption_is_named() {
         compressed(&plain, 2, |block| miniz_oxide::deflate::compress_to_vec_zlib(block, 6)),
         compressed(&plain, 3, |block| snap::raw::Encoder::new().compress_vec(block).unwrap()),
         compressed(&plain, 4, lz4_flex::block::compress),
-        compressed(&plain, 5, |block| compress_to_vec(block, CompressionLevel::Fastest)),
+        compressed(&plain, 5, |block| zstd::bulk::compress(block, 10).unwrap()),
     ] {
         assert_eq!(read(&file).unwrap(), value);
         assert!((8..file.len()).all(|cut| matches!(read(&file[..cut]).unwrap_err().fault, Fault::Damaged(_))));
