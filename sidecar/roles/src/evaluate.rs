@@ -2,8 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use bytes::Bytes;
 use tickstack_kdb::Value;
-use tickstack_kdb::ipc::{MessageKind, compress_like_kdb, put_error, put_message};
+use tickstack_kdb::ipc::{FrameError, MessageKind, compress_like_kdb, message_in_parts, put_error, put_message};
 use tickstack_q::{Cancel, Error, Limits};
 use tickstack_server::{Client, Node, Outbox};
 use tickstack_spec::QueryLimits;
@@ -15,13 +16,22 @@ static RUNNING: Semaphore = Semaphore::const_new(MAX_RUNNING);
 
 pub const EVALUATOR_FAILED: &str = "internal: the evaluator failed; see the role's log";
 
-/// The frame of a response, which is empty for an async request; or the text of an error.
-pub type Answer = Result<Vec<u8>, String>;
+/// The parts of a response's frame, of which an async request has none; or the text of an error.
+pub type Answer = Result<Vec<Bytes>, String>;
+
+pub fn whole(frame: Vec<u8>) -> Vec<Bytes> {
+    vec![frame.into()]
+}
 
 /// As the manifest sets them now.
 pub fn limits(node: &Node) -> Limits {
     let QueryLimits { time, memory_bytes, depth, result_bytes } = node.settings().query_limits;
     Limits { time, memory_bytes, depth, result_bytes }
+}
+
+/// The answer to a call that has no result.
+pub fn null(kind: MessageKind) -> Answer {
+    respond(kind, false, || Ok(Value::NULL))
 }
 
 pub struct CancelOnDrop(pub Cancel);
@@ -52,22 +62,27 @@ pub async fn off_thread<T: Send + 'static>(
 /// A fault in the evaluator fails one request, not the role.
 pub fn respond(kind: MessageKind, compresses: bool, work: impl FnOnce() -> Result<Value, Error>) -> Answer {
     let value = catch_unwind(AssertUnwindSafe(work)).map_err(|_| EVALUATOR_FAILED)?;
-    let (value, mut frame) = (value.map_err(|error| error.to_string())?, Vec::new());
-    if kind == MessageKind::Sync {
-        // Growing a large frame a column at a time would copy it again and again.
-        frame.reserve(tickstack_q::budget::size_in_bytes(&value) + (4 << 10));
-        put_message(&mut frame, MessageKind::Response, &value).map_err(|error| error.to_string())?;
-        if compresses {
-            compress_like_kdb(&mut frame, 0);
-        }
-    }
+    let value = value.map_err(|error| error.to_string())?;
+    let parts = match kind {
+        MessageKind::Sync if compresses => compressed(&value).map(whole),
+        MessageKind::Sync => message_in_parts(MessageKind::Response, &value),
+        _ => Ok(Vec::new()),
+    };
+    parts.map_err(|error| error.to_string())
+}
+
+fn compressed(value: &Value) -> Result<Vec<u8>, FrameError> {
+    // Growing a large frame a column at a time would copy it again and again.
+    let mut frame = Vec::with_capacity(tickstack_q::budget::size_in_bytes(value) + (4 << 10));
+    put_message(&mut frame, MessageKind::Response, value)?;
+    compress_like_kdb(&mut frame, 0);
     Ok(frame)
 }
 
 /// An async request gets no frame, even for an error.
 pub fn reply(outbox: &mut Outbox, kind: MessageKind, answer: Answer) {
     match (kind, answer) {
-        (MessageKind::Sync, Ok(frame)) => outbox.put(frame),
+        (MessageKind::Sync, Ok(parts)) => outbox.put_parts(parts),
         (MessageKind::Sync, Err(text)) => put_error(outbox.buffer(), &text),
         _ => {}
     }

@@ -9,15 +9,15 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 use tickstack_core::wire::{ReferenceFile, Request, answer_frame};
 use tickstack_core::{Cut, Hdb, Idb, Offset, Scope, Wait};
+use tickstack_kdb::Date;
 use tickstack_kdb::ipc::MessageKind;
-use tickstack_kdb::{Date, Value};
 use tickstack_query::{CHUNK_ROWS, Shard};
 use tickstack_server::{Node, Progress};
 use tickstack_spec::Role;
 use tickstack_store::archive::{Catalogue, Folder, Reader, Room};
 use tokio::sync::{Notify, watch};
 
-use crate::evaluate::{Answer, limits, respond};
+use crate::evaluate::{Answer, limits, null, whole};
 use crate::lock;
 use crate::mounted::{MOUNT_SHARD, MountReader};
 use crate::servers::{Holder, note_dates};
@@ -197,7 +197,7 @@ impl Tier for OnDisk {
         match (&self.core, request) {
             (Core::Hdb(hdb), Request::Check(date)) => {
                 hdb.check(date, &self.node.settings().schema)?;
-                respond(MessageKind::Sync, false, || Ok(Value::NULL))
+                null(MessageKind::Sync)
             }
             (Core::Hdb(hdb), Request::Revision) => revision(hdb.reader()),
             (Core::Idb(idb), Request::Revision) => revision(idb.reader()),
@@ -205,7 +205,7 @@ impl Tier for OnDisk {
             (Core::Hdb(hdb), _) => {
                 let mut frame = Vec::new();
                 hdb.history().put_frame(&mut frame);
-                Ok(frame)
+                Ok(whole(frame))
             }
             (Core::Idb(_), _) => Err("that request is for an hdb".into()),
         }
@@ -215,7 +215,7 @@ impl Tier for OnDisk {
 /// With a catalogue that cannot be read no change can be made, so the last one seen still holds.
 fn revision(reader: &Reader) -> Answer {
     let snapshot = reader.refresh().ok().flatten().or_else(|| reader.latest()).ok_or(BEHIND)?;
-    Ok(answer_frame(&snapshot.catalogue.revision))
+    Ok(whole(answer_frame(&snapshot.catalogue.revision)))
 }
 
 fn reference(idb: &Idb, table: &[u8], known: u64) -> Answer {
@@ -223,5 +223,5 @@ fn reference(idb: &Idb, table: &[u8], known: u64) -> Answer {
     let (cut, file) = read.map_err(|error| format!("os: {error}"))?;
     let stamp = BuildHasherDefault::<DefaultHasher>::default().hash_one(file.as_ref().map(|(stamp, _)| stamp));
     let contents = file.as_ref().filter(|_| stamp != known).map_or(&[][..], |(_, contents)| contents);
-    Ok(ReferenceFile { from: cut.offset, stamp, contents }.frame())
+    Ok(whole(ReferenceFile { from: cut.offset, stamp, contents }.frame()))
 }

@@ -17,7 +17,7 @@ use tickstack_store::archive::Catalogue;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::evaluate::{Answer, limits, off_thread, reply, respond};
+use crate::evaluate::{Answer, limits, null, off_thread, reply, respond, whole};
 use crate::mounted::MountReader;
 use crate::query::{self, QueryHost, Rows};
 use crate::shard_calls::{BEHIND, refusal};
@@ -100,17 +100,17 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
         let answer = match Request::read(&body)? {
             Request::Query { scope, open, query } => match shard_for(&*tier, &scope).await {
                 Err(wait) => Err(explain(&*tier, wait)),
-                Ok(_) if query.is_empty() => respond(MessageKind::Sync, false, || Ok(Value::NULL)),
+                Ok(_) if query.is_empty() => null(MessageKind::Sync),
                 Ok(shard) => answer_query(&mut client, shard, open, body.slice_ref(query)).await?,
             },
             Request::Cut { after } => {
                 let newer = until_advanced(&*tier, || tier.cut().filter(|cut| cut.serial > after)).await;
-                newer.or_else(|| tier.cut()).map(|cut| cut.frame()).ok_or_else(|| BEHIND.into())
+                newer.or_else(|| tier.cut()).map(|cut| whole(cut.frame())).ok_or_else(|| BEHIND.into())
             }
             Request::End => tier.end().ok_or_else(|| BEHIND.into()).map(|offset| {
                 let mut frame = Vec::new();
                 End { offset, highest_arrival: 0 }.put_frame(&mut frame);
-                frame
+                whole(frame)
             }),
             Request::Upserts { table, from, end } => match catch_up(&*tier, || tier.upserts(table, from, end)).await {
                 Err(wait) => Err(explain(&*tier, wait)),

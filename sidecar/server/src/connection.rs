@@ -1,6 +1,7 @@
 //! The two directions of a kdb+ IPC socket. Their futures can be dropped at any point without losing a byte.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ const CLIENT_GROWTH: usize = 8;
 const SERVER_GROWTH: usize = 64;
 /// A buffer that one large message grew beyond this is not kept.
 const KEPT_BYTES: usize = 4 << 20;
+/// The most that Linux takes in one write.
+const PARTS_AT_ONCE: usize = 1024;
 
 pub struct Frame {
     pub kind: MessageKind,
@@ -43,6 +46,8 @@ pub(crate) fn split(transport: Transport, limit: usize, compresses: bool) -> (In
         inbox,
         Outbox {
             socket: writer,
+            parts: VecDeque::new(),
+            part_bytes: 0,
             buffer: Vec::new(),
             written: 0,
             is_flushing: false,
@@ -163,6 +168,9 @@ impl Inbox {
 
 pub struct Outbox {
     socket: WriteHalf<Box<dyn Io>>,
+    /// These go before `buffer`. None is empty.
+    parts: VecDeque<Bytes>,
+    part_bytes: usize,
     buffer: Vec<u8>,
     written: usize,
     /// TLS may hold bytes that count as written.
@@ -178,7 +186,7 @@ impl Outbox {
     }
 
     pub fn unsent(&self) -> usize {
-        (self.buffer.len() - self.written).max(self.is_flushing.into())
+        (self.part_bytes + self.buffer.len() - self.written).max(self.is_flushing.into())
     }
 
     /// The bytes that wait for the peer to read, for other threads to see.
@@ -188,7 +196,7 @@ impl Outbox {
 
     /// Append whole frames to this.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
-        if self.written > KEPT_BYTES && self.written >= self.unsent() {
+        if self.written > KEPT_BYTES && self.written >= self.buffer.len() / 2 {
             self.buffer.drain(..std::mem::take(&mut self.written));
         }
         &mut self.buffer
@@ -197,6 +205,21 @@ impl Outbox {
     /// Queues frames as they are.
     pub fn put(&mut self, frames: Vec<u8>) {
         if self.buffer.is_empty() { self.buffer = frames } else { self.buffer().extend_from_slice(&frames) }
+    }
+
+    /// Queues what are whole frames when put end to end, without copying those that others hold.
+    pub fn put_parts(&mut self, mut parts: Vec<Bytes>) {
+        // Many short replies take least room end to end.
+        if let [only] = &mut parts[..]
+            && only.is_unique()
+        {
+            return self.put(std::mem::take(only).into());
+        }
+        let earlier = Bytes::from(std::mem::take(&mut self.buffer)).slice(std::mem::take(&mut self.written)..);
+        for part in [earlier].into_iter().chain(parts).filter(|part| !part.is_empty()) {
+            self.part_bytes += part.len();
+            self.parts.push_back(part);
+        }
     }
 
     /// Queues whole plain frames, compressing those that kdb+ would.
@@ -214,10 +237,14 @@ impl Outbox {
 
     /// Sends all that is queued.
     pub async fn flush(&mut self) -> io::Result<()> {
-        while self.written < self.buffer.len() {
+        while self.part_bytes > 0 || self.written < self.buffer.len() {
             self.is_flushing = true;
             self.backlog.store(self.unsent(), Ordering::Relaxed);
-            self.written += self.socket.write(&self.buffer[self.written..]).await?;
+            if self.part_bytes > 0 {
+                self.write_parts().await?;
+            } else {
+                self.written += self.socket.write(&self.buffer[self.written..]).await?;
+            }
         }
         self.socket.flush().await?;
         (self.written, self.is_flushing) = (0, false);
@@ -227,15 +254,48 @@ impl Outbox {
         Ok(())
     }
 
-    /// Sends frames without copying them. Unlike the rest, dropping this future spoils the connection.
-    pub async fn send_all(&mut self, frames: &[Bytes]) -> io::Result<()> {
-        self.flush().await?;
-        let mut slices: Vec<IoSlice> = frames.iter().map(|frame| IoSlice::new(frame)).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            let count = self.socket.write_vectored(rest).await?;
-            IoSlice::advance_slices(&mut rest, count);
+    async fn write_parts(&mut self) -> io::Result<()> {
+        let slices = Vec::from_iter(self.parts.iter().take(PARTS_AT_ONCE).map(|part| IoSlice::new(part)));
+        let mut count = self.socket.write_vectored(&slices).await?;
+        self.part_bytes -= count;
+        while let Some(part) = self.parts.pop_front_if(|part| part.len() <= count) {
+            count -= part.len();
         }
-        self.socket.flush().await
+        self.parts.front_mut().into_iter().for_each(|part| part.advance(count));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::transport::Security;
+
+    #[tokio::test]
+    async fn parts_and_copies_keep_their_order_however_often_a_flush_is_dropped() {
+        let (mut rng, (near, mut far)) = (fastrand::Rng::with_seed(1), tokio::io::duplex(700));
+        let (_inbox, mut outbox) = split(Transport { io: Box::new(near), security: Security::Plain }, 0, false);
+        let (mut queued, mut received) = (Vec::new(), Vec::new());
+        for _ in 0..3000 {
+            let count = rng.usize(..4);
+            let parts = Vec::from_iter((0..count).map(|_| Bytes::from_iter((0..rng.usize(..300)).map(|_| rng.u8(..)))));
+            queued.extend(parts.concat());
+            match rng.bool() {
+                true => outbox.put_parts(parts),
+                false => outbox.buffer().extend(parts.concat()),
+            }
+            if rng.bool() {
+                _ = outbox.flush().now_or_never();
+                _ = far.read_buf(&mut received).now_or_never();
+                tokio::task::yield_now().await;
+            }
+            assert!(outbox.unsent() + 700 >= queued.len() - received.len());
+        }
+        let mut rest = vec![0; queued.len() - received.len()];
+        tokio::try_join!(outbox.flush(), far.read_exact(&mut rest)).unwrap();
+        assert_eq!(outbox.unsent(), 0);
+        assert!([received, rest].concat() == queued);
     }
 }

@@ -11,22 +11,32 @@ pub fn encode(value: &Value) -> Vec<u8> {
 }
 
 pub fn encode_into(out: &mut Vec<u8>, value: &Value) {
+    encode_without(out, value, &mut |_, _| false)
+}
+
+/// Leaves out the items of each vector that `takes` accepts. It is told where in `out` they belong.
+pub(super) fn encode_without(out: &mut Vec<u8>, value: &Value, takes: &mut impl FnMut(usize, &Vector) -> bool) {
     match value {
         Value::Atom(Atom::Symbol(name)) => put_symbol(out, name),
         Value::Atom(atom) => {
             out.push(value.type_code() as u8);
             out.extend_from_slice(atom.bytes());
         }
-        Value::Vector(vector) => put_vector(out, vector, vector.attribute(), 0..vector.len()),
-        Value::List(list) => put_list(out, list),
+        Value::Vector(vector) => {
+            put_header(out, vector.kind() as u8, vector.attribute(), vector.len());
+            if !takes(out.len(), vector) {
+                put_items(out, vector, 0..vector.len());
+            }
+        }
+        Value::List(list) => put_list(out, list, takes),
         Value::Dict(dict) => {
             out.push(if dict.is_sorted() { 127 } else { 99 });
-            encode_into(out, dict.keys());
-            encode_into(out, dict.values());
+            encode_without(out, dict.keys(), takes);
+            encode_without(out, dict.values(), takes);
         }
         Value::Table(table) => {
             put_table_header(out, table.attribute(), table.names());
-            table.columns().iter().for_each(|column| encode_into(out, column));
+            table.columns().iter().for_each(|column| encode_without(out, column, takes));
         }
         Value::Function(function) => put_function(out, function),
     }
@@ -66,8 +76,7 @@ pub fn put_name(out: &mut Vec<u8>, name: &[u8]) {
     out.push(0);
 }
 
-fn put_vector(out: &mut Vec<u8>, vector: &Vector, attribute: Attribute, range: Range<usize>) {
-    put_header(out, vector.kind() as u8, attribute, range.len());
+fn put_items(out: &mut Vec<u8>, vector: &Vector, range: Range<usize>) {
     match_data!(
         vector.data(),
         buffer => out.extend_from_slice(bytemuck::cast_slice(&buffer[range])),
@@ -75,13 +84,16 @@ fn put_vector(out: &mut Vec<u8>, vector: &Vector, attribute: Attribute, range: R
     )
 }
 
-fn put_list(out: &mut Vec<u8>, list: &List) {
+fn put_list(out: &mut Vec<u8>, list: &List, takes: &mut impl FnMut(usize, &Vector) -> bool) {
     put_header(out, 0, list.attribute(), list.len());
     match list.as_flat() {
         Some((items, bounds)) => {
-            bounds.windows(2).for_each(|pair| put_vector(out, items, Attribute::None, pair[0]..pair[1]));
+            for pair in bounds.windows(2) {
+                put_list_header(out, Some(items.kind()), pair[1] - pair[0]);
+                put_items(out, items, pair[0]..pair[1]);
+            }
         }
-        None => list.iter().for_each(|item| encode_into(out, &item)),
+        None => list.iter().for_each(|item| encode_without(out, &item, takes)),
     }
 }
 

@@ -78,11 +78,14 @@ pub fn put_frame(out: &mut Vec<u8>, kind: MessageKind, body: impl FnOnce(&mut Ve
     out.extend_from_slice(&[1, kind as u8, 0, 0, 0, 0, 0, 0]);
     body(out);
     let bytes = out.len() - start;
+    set_length(&mut out[start..], bytes).inspect_err(|_| out.truncate(start))
+}
+
+pub(super) fn set_length(frame: &mut [u8], bytes: usize) -> Result<(), FrameError> {
     if bytes > MAX_FRAME_BYTES {
-        out.truncate(start);
         return Err(FrameError::TooLong { bytes, limit: MAX_FRAME_BYTES });
     }
-    out[start + 4..start + HEADER_BYTES].copy_from_slice(&(bytes as u32).to_le_bytes());
+    frame[4..HEADER_BYTES].copy_from_slice(&(bytes as u32).to_le_bytes());
     Ok(())
 }
 

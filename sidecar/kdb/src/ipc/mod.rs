@@ -7,6 +7,7 @@ mod encode;
 mod endian;
 mod frame;
 pub mod login;
+mod parts;
 mod reader;
 
 pub use client::{Client, ClientError, Stream};
@@ -17,4 +18,5 @@ pub use frame::{
     FrameError, HEADER_BYTES, Header, MAX_FRAME_BYTES, MessageKind, compress_like_kdb, put_error, put_frame,
     put_message,
 };
+pub use parts::message_in_parts;
 pub use reader::{DecodeError, MAX_DEPTH, Reader, Shape};

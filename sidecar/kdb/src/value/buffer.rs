@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
+use bytes::Bytes;
 use memmap2::Mmap;
 
 use super::footprint::Held;
@@ -77,6 +78,22 @@ impl<T: Pod> Buffer<T> {
             }
             _ => self.to_vec(),
         }
+    }
+
+    /// Copies nothing.
+    pub(crate) fn into_bytes(self) -> Bytes {
+        struct Items<T: Pod>(Buffer<T>);
+        impl<T: Pod> AsRef<[u8]> for Items<T> {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Bytes::from_owner(Items(self))
+    }
+
+    /// All that it keeps from being freed, which for a slice is more than its own items.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        if self.memory.mapping.is_some() { 0 } else { self.memory.capacity * size_of::<T>() }
     }
 
     pub fn push(&mut self, item: T) {

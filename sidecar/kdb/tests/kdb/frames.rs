@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 use tickstack_kdb::ipc::login::Login;
 use tickstack_kdb::ipc::{
-    FrameError, Header, MessageKind, compress, compress_like_kdb, decode, decompress, put_message,
+    FrameError, Header, MessageKind, compress, compress_like_kdb, decode, decompress, message_in_parts, put_message,
 };
-use tickstack_kdb::{Atom, Kind, Value};
+use tickstack_kdb::{Atom, Attribute, Kind, Table, Value, Vector};
 
 use crate::body_of;
 
@@ -79,4 +79,30 @@ fn logins_of_every_age_parse() {
     assert_eq!(parts(b"ann\x01"), (&b"ann"[..], &b""[..], 1));
     assert_eq!(parts(b"ann:pw"), (&b"ann"[..], &b"pw"[..], 0));
     assert_eq!(parts(b""), (&b""[..], &b""[..], 0));
+}
+
+#[test]
+fn a_frame_in_parts_is_the_same_frame_and_shares_only_large_vectors_that_fill_their_memory() {
+    let numbers = Value::vector(Kind::Long, Vec::from_iter(0..100_000i64));
+    let large = numbers.as_vector().unwrap().clone().with_attribute(Attribute::Sorted);
+    let shared = |value: Value| {
+        let (parts, mut frame) = (message_in_parts(MessageKind::Response, &value).unwrap(), Vec::new());
+        put_message(&mut frame, MessageKind::Response, &value).unwrap();
+        assert!(parts.concat() == frame);
+        parts.iter().filter(|part| large.data().bytes().unwrap().as_ptr_range().contains(&part.as_ptr())).count()
+    };
+    let syms = Value::symbols(vec!["A"; large.len()]);
+    let table = Table::from_columns([("a", large.clone().into()), ("sym", syms), ("b", numbers.clone())]).unwrap();
+    assert_eq!(shared(Value::list([table.into(), Value::long(1)])), 2);
+    assert_eq!(shared(Value::dict(numbers.clone(), numbers).unwrap()), 2);
+    assert_eq!(shared(large.slice(1..99_000).into()), 1);
+    assert_eq!(shared(large.slice(1..10_000).into()), 0);
+    assert_eq!(shared(Vector::empty(Kind::Long).into()), 0);
+}
+
+#[test]
+fn shared_vectors_count_towards_the_limit_of_a_frame() {
+    let mebibyte = Value::vector(Kind::Byte, vec![0u8; 1 << 20]);
+    let value = Value::list((0..2048).map(|_| mebibyte.clone()).chain([Value::NULL]));
+    assert!(matches!(message_in_parts(MessageKind::Response, &value), Err(FrameError::TooLong { .. })));
 }

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use tickstack_core::router::Publication;
 use tickstack_core::wire::{Event, Start};
 use tickstack_core::{Filter, Offset, Position, Pusher};
-use tickstack_kdb::ipc::{HEADER_BYTES, MessageKind, put_message};
-use tickstack_kdb::{Symbol, Value};
+use tickstack_kdb::Symbol;
+use tickstack_kdb::ipc::{HEADER_BYTES, MessageKind};
 use tickstack_server::limits::MAX_UNSENT_BYTES;
 use tickstack_server::{Client, Frame};
 use tokio::sync::mpsc::Sender;
@@ -21,7 +21,7 @@ use super::feed::Feed;
 use super::log::{Contents, LocalLog};
 use super::{Companion, copy};
 use crate::conversation::Conversation;
-use crate::evaluate::{Answer, reply};
+use crate::evaluate::{Answer, null, reply};
 use crate::follow::{Step, Stream};
 use crate::subscribe::{Action, LogView, Source, Subscription, View};
 
@@ -83,11 +83,7 @@ impl Connection {
             Err(reason) => return Ok(Err(reason)),
         };
         if Publication::recognise(&request).is_some() {
-            let mut null = Vec::new();
-            if kind == MessageKind::Sync {
-                put_message(&mut null, MessageKind::Response, &Value::NULL)?;
-            }
-            return Ok(self.feed.publish(kind, &request).await.map(|()| null));
+            return Ok(self.feed.publish(kind, &request).await.and_then(|()| null(kind)));
         }
         // As on a router, any sync call acknowledges the rows before it.
         if kind == MessageKind::Sync

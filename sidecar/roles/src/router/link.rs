@@ -45,7 +45,12 @@ async fn send_frames(shared: &Shared, shard: usize, outbox: &mut Outbox) -> Resu
     loop {
         let frames: Vec<_> =
             std::iter::from_fn(|| lock(&shared.core).poll_frame(shard)).take(FRAMES_PER_WRITE).collect();
-        if frames.is_empty() { shared.output[shard].notified().await } else { outbox.send_all(&frames).await? }
+        if frames.is_empty() {
+            shared.output[shard].notified().await;
+        } else {
+            outbox.put_parts(frames);
+            outbox.flush().await?;
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::rejections::Rejections;
 use super::{Shared, barrier};
 use crate::changes::Changes;
 use crate::conversation::Conversation;
-use crate::evaluate::{Answer, reply};
+use crate::evaluate::{Answer, null, reply, whole};
 use crate::rejected::Rejected;
 use crate::subscribe::{Action, Subscription, View, watermarks};
 
@@ -136,15 +136,13 @@ impl Connection {
         let answer = match Publication::recognise(&body) {
             Some(call) => {
                 self.conversation.caller.visit.count(1, self.shared.now().clock);
-                let mut null = Vec::new();
-                put_message(&mut null, MessageKind::Response, &Value::NULL)?;
-                self.publish((kind, &body), call).await?.map(|()| null)
+                self.publish((kind, &body), call).await?.and_then(|()| null(kind))
             }
             None if let Some(arrival) = read_barrier_request(&body).filter(|_| self.client.user.internal) => {
-                Ok(unless_abandoned(&mut self.client.inbox, barrier::answer(&self.shared, arrival)).await??)
+                Ok(whole(unless_abandoned(&mut self.client.inbox, barrier::answer(&self.shared, arrival)).await??))
             }
             None if let Some(order) = self.client.user.internal.then(|| Order::read(&body)).flatten() => {
-                Ok(unless_abandoned(&mut self.client.inbox, self.shared.obey(order)).await?.frame())
+                Ok(whole(unless_abandoned(&mut self.client.inbox, self.shared.obey(order)).await?.frame()))
             }
             None => self.run(kind, body).await?,
         };

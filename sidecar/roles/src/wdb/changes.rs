@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::{Shared, policy};
-use crate::evaluate::{Answer, reply};
+use crate::evaluate::{Answer, reply, whole};
 use crate::shard_calls::ShardCalls;
 use crate::udfs;
 
@@ -75,10 +75,10 @@ impl Desk {
     async fn answer(self: &Arc<Desk>, call: Call, rows: Bytes, held: &mut Option<HeldTurn>) -> Result<Answer> {
         let take_turn = async |wait| timeout(wait, self.turn.clone().lock_owned()).await.ok();
         if let Call::Flush(wanted) = call {
-            return Ok(Ok(answer_frame(&self.shared.flush_early(wanted))));
+            return Ok(Ok(whole(answer_frame(&self.shared.flush_early(wanted)))));
         } else if let Call::UpsertUdfs = call {
             let stored = self.off_thread(move |desk, _| udfs::store(&desk.shared.writer, &rows)).await?;
-            return Ok(stored.map(|()| answer_frame(&())));
+            return Ok(stored.map(|()| whole(answer_frame(&()))));
         }
         let is_step = matches!(call, Call::Step(_));
         let mut turn = match call {
@@ -92,7 +92,7 @@ impl Desk {
         if is_step {
             *held = turn;
         }
-        Ok(answer.map_err(|error| error.to_string()).and_then(|frame| frame.ok_or_else(|| BUSY.into())))
+        Ok(answer.map_err(|error| error.to_string()).and_then(|frame| frame.map(whole).ok_or_else(|| BUSY.into())))
     }
 
     /// `None` if it needs the turn, and has not got it.
