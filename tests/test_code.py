@@ -89,6 +89,19 @@ bye:{.lg.o[`exit;"goodbye with ",string x]}
 """
 
 
+def test_an_hdb_fires_a_rolls_events_while_it_is_queried_without_pause(launch):
+    stack = launch.stack(manifest(shards=1, code=[script("recorder", "hdb", RECORDER)]), *CLOCK)
+    rolls = "sum`rollover.complete=seen[;0]"
+    with Client(stack.gateway_port) as gateway:
+        for day in range(2, 6):
+            stack.publish("trade", trades((0, "A", 1, 1)))
+            ask(stack, "router-0", ".u.endofday[]")
+            # Each of these has the hdb read its catalogue, so it is seldom the hdb's own look that finds the roll.
+            while not gateway.ask(f"exec count i from trade where date=2024.01.02;2024.01.0{day}=.ts.closed[]"):
+                pass
+            eventually(lambda count=day - 1: ask(stack, "hdb-0-0", rolls) == count)
+
+
 def test_a_flush_and_a_roll_fire_their_events_in_order(launch):
     code = [script("recorder", "rdb idb hdb wdb", RECORDER)]
     stack = launch.stack(manifest(shards=1, writedown={"interval": "1h"}, code=code), *CLOCK)

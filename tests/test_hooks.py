@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -126,6 +127,24 @@ def test_a_query_that_begins_just_after_a_date_is_done_has_what_its_hooks_saved(
             site.ask(".u.endofday[]", "router-0")
             client.ask(f"while[{date}>.ts.closed[];]")
             assert client.ask(f"exec price from trade where date={date}") == [2, 4]
+
+
+def test_clients_of_each_idb_and_hdb_see_a_roll_or_a_save_as_soon_as_it_is_done(launch):
+    stack = launch.stack(manifest(shards=1, roles={"hdb": {"replicas": 2}}), *CLOCK)
+    site, ports = Site(stack), [stack.processes()[name]["port"] for name in ("idb-0-0", "hdb-0-0", "hdb-0-1")]
+    with Client(stack.gateway_port) as gateway, ExitStack() as connections:
+        tiers = [connections.enter_context(Client(port)) for port in ports]
+
+        def counts(date):
+            return [tier.ask(f"exec count i from trade where date={date}") for tier in tiers]
+
+        for day in range(2, 6):
+            site.publish("A", "Z")
+            site.ask(".u.endofday[]", "router-0")
+            gateway.ask(f"while[2024.01.0{day}>.ts.closed[];]")
+            assert counts(f"2024.01.0{day}") == [0, 2, 2]
+            gateway.ask(f".ts.save[2023.01.0{day};`trade;([]time:.z.p;sym:1#`A;price:1f;size:1)]")
+            assert counts(f"2023.01.0{day}") == [0, 1, 1]
 
 
 def test_a_large_table_comes_in_chunks_and_one_that_fails_undoes_the_rest(site):

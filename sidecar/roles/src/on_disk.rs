@@ -75,10 +75,9 @@ pub async fn serve(node: &Arc<Node>, role: Role, folder: &Path) -> Result<()> {
 }
 
 async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
-    let mut last_trouble = None;
+    let (mut last_trouble, mut signalled) = (None, (None, 0));
     loop {
-        let (before, shared) = ((tier.cut(), tier.revision_known()), tier.clone());
-        let this_look = std::mem::take(&mut *lock(&tier.next_look));
+        let (shared, this_look) = (tier.clone(), std::mem::take(&mut *lock(&tier.next_look)));
         let (trouble, rows) = tokio::task::spawn_blocking(move || shared.look()).await?;
         drop(this_look);
         let (node, cut) = (&tier.node, tier.cut());
@@ -100,7 +99,9 @@ async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
         }
         let troubles = trouble.into_iter().chain(tier.mounts().and_then(MountReader::trouble));
         node.set_trouble(troubles.reduce(|own, mounted| format!("{own}; {mounted}")));
-        if (cut, tier.revision_known()) != before {
+        // Requests read the catalogue too, so an hdb's cut also moves between looks.
+        let now = (cut, tier.revision_known());
+        if std::mem::replace(&mut signalled, now) != now {
             tier.advanced.send_replace(());
         }
         _ = tokio::time::timeout(LOOK_EVERY, tier.wanted.notified()).await;
@@ -108,6 +109,20 @@ async fn keep_looking(tier: Arc<OnDisk>) -> Result<()> {
 }
 
 impl OnDisk {
+    fn reader(&self) -> &Reader {
+        match &self.core {
+            Core::Idb(idb) => idb.reader(),
+            Core::Hdb(hdb) => hdb.reader(),
+        }
+    }
+
+    /// A look that is under way may have read the catalogue before this call, so it waits for the next.
+    async fn look_again(&self) {
+        let mut next_look = lock(&self.next_look).subscribe();
+        self.hurry();
+        _ = next_look.changed().await;
+    }
+
     fn revision_known(&self) -> u64 {
         match &self.core {
             Core::Idb(idb) => idb.revision_known(),
@@ -158,10 +173,17 @@ impl Tier for OnDisk {
 
     async fn refresh_for(&self, scope: &Scope) {
         if matches!(&self.core, Core::Idb(idb) if idb.may_be_superseded(scope)) {
-            // A look that is under way may have read the catalogue before this request was sent.
-            let mut next_look = lock(&self.next_look).subscribe();
-            self.hurry();
-            _ = next_look.changed().await;
+            self.look_again().await;
+        }
+    }
+
+    async fn refresh(self: Arc<Self>) {
+        let shared = self.clone();
+        // An idb serves a catalogue only once a look has opened its segments.
+        if let Ok(Ok(Some(latest))) = crate::crew::run(move || shared.reader().refresh()).await
+            && self.cut().is_none_or(|cut| cut.serial < latest.catalogue.serial)
+        {
+            self.look_again().await;
         }
     }
 
@@ -178,11 +200,7 @@ impl Tier for OnDisk {
     }
 
     fn volume(&self) -> Option<(&Path, Arc<Catalogue>)> {
-        let reader = match &self.core {
-            Core::Idb(idb) => idb.reader(),
-            Core::Hdb(hdb) => hdb.reader(),
-        };
-        Some((&self.folder, reader.latest()?.catalogue))
+        Some((&self.folder, self.reader().latest()?.catalogue))
     }
 
     fn advanced(&self) -> &watch::Sender<()> {
@@ -199,8 +217,7 @@ impl Tier for OnDisk {
                 hdb.check(date, &self.node.settings().schema)?;
                 null(MessageKind::Sync)
             }
-            (Core::Hdb(hdb), Request::Revision) => revision(hdb.reader()),
-            (Core::Idb(idb), Request::Revision) => revision(idb.reader()),
+            (_, Request::Revision) => revision(self.reader()),
             (Core::Idb(idb), Request::Reference { table, known }) => reference(idb, table, known),
             (Core::Hdb(hdb), _) => {
                 let mut frame = Vec::new();

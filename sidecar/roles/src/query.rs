@@ -48,10 +48,11 @@ pub trait Rows: Shards {
     }
 }
 
-/// Answers the requests of a client that has come straight to an rdb, idb or hdb.
-pub async fn serve<S: Rows + Send + 'static>(
+/// Answers the requests of a client that has come straight to an rdb, idb or hdb. `refresh` comes before each.
+pub async fn serve<S: Rows + Send + 'static, Refreshed: Future>(
     mut client: Client,
     mut own: Libraries,
+    refresh: impl Fn() -> Refreshed,
     shards: impl Fn(&Cancel) -> S,
 ) -> Result<()> {
     let role = client.node.settings().process.role;
@@ -62,6 +63,7 @@ pub async fn serve<S: Rows + Send + 'static>(
             Err(reason) => Err(reason),
             Ok(request) => {
                 crate::site::keep_pace(&client.node).await;
+                refresh().await;
                 let caller = conversation.caller.clone();
                 let host = |cancel: &Cancel| QueryHost::new(&caller, Reach::AllDates, shards(cancel));
                 conversation.evaluate(&mut client, frame.kind, request, host).await?.0

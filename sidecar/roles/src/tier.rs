@@ -36,6 +36,10 @@ pub trait Tier: Send + Sync + 'static {
     fn refresh_for(&self, _scope: &Scope) -> impl Future<Output = ()> + Send {
         async {}
     }
+    /// The same for a client, whose request has no scope to tell what it knows. Looks report what cannot be read.
+    fn refresh(self: Arc<Self>) -> impl Future<Output = ()> + Send {
+        async {}
+    }
     /// Touches no file.
     fn shard(&self, scope: &Scope) -> Result<Shard, Wait>;
     /// The rows logged to a reference table between two offsets. Only an rdb has them.
@@ -92,7 +96,8 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
     if !client.user.internal {
         let node = client.node.clone();
         let own = Box::new(Neighbourly { node: node.clone(), tier: tier.clone(), user: client.user.clone() });
-        return query::serve(client, vec![own], |cancel| OwnRows::new(&node, held(&*tier), cancel)).await;
+        let refresh = || timeout(CATCH_UP_WAIT, tier.clone().refresh());
+        return query::serve(client, vec![own], refresh, |cancel| OwnRows::new(&node, held(&*tier), cancel)).await;
     }
     while client.inbox.fill().await? {
         let Some(frame) = client.inbox.next_frame() else { continue };
