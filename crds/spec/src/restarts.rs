@@ -8,10 +8,11 @@ use crate::{Role, Slot, Standing};
 const WITHIN_A_SHARD: [Role; 5] = [Role::Hdb, Role::Idb, Role::Rdb, Role::Wdb, Role::Tickerplant];
 /// Those that publish go first, and then routers, while the tickerplants can still take what they hold. After that no
 /// role outlives one that it reads.
-const STOP_ORDER: [&[Role]; 5] = [
+const STOP_ORDER: [&[Role]; 6] = [
     &[Role::Pipeline, Role::Companion],
     &[Role::Router],
-    &[Role::Gateway, Role::Chained, Role::Rdb, Role::Idb, Role::Hdb],
+    &[Role::Gateway],
+    &[Role::Chained, Role::Rdb, Role::Idb, Role::Hdb],
     &[Role::Wdb],
     &[Role::Tickerplant, Role::Discovery],
 ];
