@@ -102,6 +102,44 @@ def test_an_hdb_fires_a_rolls_events_while_it_is_queried_without_pause(launch):
             eventually(lambda count=day - 1: ask(stack, "hdb-0-0", rolls) == count)
 
 
+def test_every_shards_hdb_reloads_at_a_correction_and_sees_the_rows_before_and_after(launch):
+    stack = launch.stack(manifest(shards=3, code=[script("recorder", "hdb", RECORDER)]), *CLOCK)
+    stack.publish("trade", trades(*((0, sym, 1, 1) for sym in "AMZ")))
+    succeeds("end-of-day", "--to", stack.router, "2024.01.02")
+    doubled = ".ts.save[2024.01.02;`trade;{x,x}select from trade where date=2024.01.02]"
+
+    def reloads():
+        return [ask(stack, f"hdb-{shard}-0", 'seen[where seen[;0]like"hdb.reload.*";3]') for shard in range(3)]
+
+    expected = []
+    for change, before, after in [("", 0, 1), (doubled, 1, 2), (doubled, 2, 4), (".ts.undo[]", 4, 2)]:
+        ask(stack, "gateway-0", f"{change};")
+        expected.extend([before, after])
+        eventually(lambda: reloads() == [expected] * 3, reloads)
+
+
+def test_an_rdbs_handlers_can_read_its_tables_after_flushes_have_overtaken_it(launch):
+    code = [script("recorder", "rdb", RECORDER.replace(".tpClient.upsertFunc", "unused"))]
+    stack = launch.stack(manifest(shards=1, writedown={"maxBytes": "1Mi"}, code=code), *CLOCK)
+    flushes = "seen[where`intraday.complete=seen[;0];3]"
+    eventually(lambda: ask(stack, "rdb-0-0", "`process.init.post in seen[;0]"))
+    for count in range(1, 6):
+        with stack.frozen("rdb-0-0"):
+            # More than its socket holds, so that it hears of the flush before it has read the rows.
+            ask(stack, "router-0", ".u.upd[`trade;(n#`A;n#1f;(n:200000)#1)]")
+            eventually(lambda count=count: ask(stack, "idb-0-0", "count trade") == 200_000 * count)
+        eventually(lambda count=count: len(ask(stack, "rdb-0-0", flushes)) == count)
+    assert min(ask(stack, "rdb-0-0", flushes)) >= 0
+
+
+def test_a_gateways_exit_handler_can_still_query(launch):
+    source = 'bye:{do[20;n:count trade];.lg.o[`exit;"rows: ",string n]};.event.addListener[`process.exit;`bye]'
+    stack = launch.stack(manifest(code=[script("bye", "gateway", source)]), *CLOCK)
+    stack.publish("trade", trades((0, "A", 1, 1), (0, "Z", 1, 1)))
+    stack.up.stop()
+    assert "rows: 2" in stack.up.stderr
+
+
 def test_a_flush_and_a_roll_fire_their_events_in_order(launch):
     code = [script("recorder", "rdb idb hdb wdb", RECORDER)]
     stack = launch.stack(manifest(shards=1, writedown={"interval": "1h"}, code=code), *CLOCK)

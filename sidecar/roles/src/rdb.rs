@@ -161,7 +161,7 @@ impl Shared {
         let event = Event::read(body).map_err(LoadError::from);
         if matches!(event, Ok(Event::NextDate(_))) {
             let date = self.end().map(|end| end.position.date).filter(|_| has_listeners(BEFORE_CLEAR));
-            *lock(&self.closed) = date.map(|date| (date, tier::pinned(self)));
+            *lock(&self.closed) = date.map(|date| (date, tier::pinned(self, None)));
         }
         let applied = self.change(|Held { core, .. }| {
             let event = event.inspect_err(|_| core.clear())?;

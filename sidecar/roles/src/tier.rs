@@ -1,5 +1,7 @@
 //! What the rdb, idb and hdb share: answering for their part of a shard's rows.
 
+mod own_rows;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,19 +9,20 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use tickstack_core::wire::{End, Request};
-use tickstack_core::{ALL_DATES, Cut, Offset, Scope, TableSchema, Wait};
+use tickstack_core::{Cut, Offset, Scope, Wait};
 use tickstack_kdb::ipc::{MessageKind, Reader};
 use tickstack_kdb::{Date, Table, Value};
 use tickstack_q::{Budget, Cancel, Error};
-use tickstack_query::{Question, Reach, Shard, Shards};
+use tickstack_query::{Reach, Shard};
 use tickstack_server::{Client, Node, accept};
 use tickstack_store::archive::Catalogue;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use self::own_rows::{OwnRows, held};
 use crate::evaluate::{Answer, limits, null, off_thread, reply, respond, whole};
 use crate::mounted::MountReader;
-use crate::query::{self, QueryHost, Rows};
+use crate::query::{self, QueryHost};
 use crate::shard_calls::{BEHIND, refusal};
 use crate::site::{self, Tables};
 use crate::tier_events::{Neighbourly, keep_firing};
@@ -76,7 +79,9 @@ pub async fn serve(node: &Arc<Node>, tier: Arc<impl Tier>) -> Result<()> {
     crate::allocator::keep_freed_memory();
     let (for_code, for_clients) = (tier.clone(), tier.clone());
     site::set_tables(move |caller, cancel| {
-        Box::new(QueryHost::new(caller, Reach::AllDates, OwnRows::new(&caller.node, held(&*for_code), cancel)))
+        // Half, so that the handler fails with the cause, and not for want of time.
+        let rows = OwnRows::of(&caller.node, &for_code, site::limits().time / 2, cancel);
+        Box::new(QueryHost::new(caller, Reach::AllDates, rows))
     });
     tokio::select! {
         served = accept(node, move |client| serve_client(for_clients.clone(), client)) => served,
@@ -84,11 +89,12 @@ pub async fn serve(node: &Arc<Node>, tier: Arc<impl Tier>) -> Result<()> {
     }
 }
 
-/// The rows as they are now, for a handler that runs later.
-pub fn pinned(tier: &impl Tier) -> Tables {
-    let held = held(tier);
+/// The rows as they are now, for a handler that runs later. Closed dates keep to `revision`.
+pub fn pinned(tier: &impl Tier, revision: Option<u64>) -> Tables {
+    let held = held(tier, revision);
     Arc::new(move |caller, cancel| {
-        Box::new(QueryHost::new(caller, Reach::AllDates, OwnRows::new(&caller.node, held.clone(), cancel)))
+        let held = held.clone();
+        Box::new(QueryHost::new(caller, Reach::AllDates, OwnRows::new(&caller.node, move || held, cancel)))
     })
 }
 
@@ -97,7 +103,8 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
         let node = client.node.clone();
         let own = Box::new(Neighbourly { node: node.clone(), tier: tier.clone(), user: client.user.clone() });
         let refresh = || timeout(CATCH_UP_WAIT, tier.clone().refresh());
-        return query::serve(client, vec![own], refresh, |cancel| OwnRows::new(&node, held(&*tier), cancel)).await;
+        return query::serve(client, vec![own], refresh, |cancel| OwnRows::of(&node, &tier, CATCH_UP_WAIT, cancel))
+            .await;
     }
     while client.inbox.fill().await? {
         let Some(frame) = client.inbox.next_frame() else { continue };
@@ -109,7 +116,7 @@ async fn serve_client(tier: Arc<impl Tier>, mut client: Client) -> Result<()> {
                 Ok(shard) => answer_query(&mut client, shard, open, body.slice_ref(query)).await?,
             },
             Request::Cut { after } => {
-                let newer = until_advanced(&*tier, || tier.cut().filter(|cut| cut.serial > after)).await;
+                let newer = until_advanced(&*tier, CATCH_UP_WAIT, || tier.cut().filter(|cut| cut.serial > after)).await;
                 newer.or_else(|| tier.cut()).map(|cut| whole(cut.frame())).ok_or_else(|| BEHIND.into())
             }
             Request::End => tier.end().ok_or_else(|| BEHIND.into()).map(|offset| {
@@ -145,8 +152,8 @@ fn explain(tier: &impl Tier, wait: Wait) -> String {
     }
 }
 
-async fn until_advanced<T>(tier: &impl Tier, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let (mut advanced, deadline) = (tier.advanced().subscribe(), Instant::now() + CATCH_UP_WAIT);
+async fn until_advanced<T>(tier: &impl Tier, patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let (mut advanced, deadline) = (tier.advanced().subscribe(), Instant::now() + patience);
     loop {
         if let Some(done) = attempt() {
             return Some(done);
@@ -163,7 +170,7 @@ async fn catch_up<T>(tier: &impl Tier, attempt: impl Fn() -> Result<T, Wait>) ->
         }
         outcome => Some(outcome),
     };
-    until_advanced(tier, unless_behind).await.unwrap_or(Err(Wait::Behind))
+    until_advanced(tier, CATCH_UP_WAIT, unless_behind).await.unwrap_or(Err(Wait::Behind))
 }
 
 async fn shard_for(tier: &impl Tier, scope: &Scope) -> Result<Shard, Wait> {
@@ -184,45 +191,4 @@ async fn answer_query(client: &mut Client, shard: Shard, open: Date, query: Byte
         })
     };
     off_thread(client, MessageKind::Sync, Cancel::default(), answer).await
-}
-
-/// What this process holds when a request comes straight to it.
-struct OwnRows {
-    snapshot: Held,
-    budget: Budget,
-}
-
-/// With the open date.
-type Held = Result<Arc<(Shard, Date)>, Error>;
-
-fn held(tier: &impl Tier) -> Held {
-    // Again if the cut moves in between.
-    let attempt = |_| {
-        let (cut, end) = (tier.cut()?, tier.end()?);
-        Some((tier.shard(&Scope::new(end, cut, ALL_DATES)).ok()?, end.position.date))
-    };
-    (0..3).find_map(attempt).map(Arc::new).ok_or_else(|| Error::signal(explain(tier, Wait::Behind)))
-}
-
-impl OwnRows {
-    fn new(node: &Node, snapshot: Held, cancel: &Cancel) -> OwnRows {
-        OwnRows { snapshot, budget: Budget::start(&limits(node), cancel) }
-    }
-}
-
-impl Shards for OwnRows {
-    fn ask(&self, question: Question) -> Result<Vec<Value>, Error> {
-        let (shard, open) = self.snapshot.as_deref().map_err(Error::clone)?;
-        Ok(vec![shard.answer(&question.request, &[], *open, &self.budget)?])
-    }
-
-    fn open_date(&self) -> Result<Date, Error> {
-        Ok(self.snapshot.as_ref().map_err(Error::clone)?.1)
-    }
-}
-
-impl Rows for OwnRows {
-    fn reference(&self, table: &TableSchema) -> Result<Table, Error> {
-        Err(Error::new("access", format!("{} is a reference table; ask the gateway", table.name)))
-    }
 }

@@ -17,7 +17,7 @@ use tickstack_q::kernel::search;
 use tickstack_q::{Entry, Error, Evaluator, Library, Result};
 use tickstack_server::{Node, User};
 use tickstack_spec::{Permission, Process, Role};
-use tickstack_store::archive::{HISTORY, SEGMENTS, Segment, segment_path};
+use tickstack_store::archive::{Catalogue, HISTORY, SEGMENTS, Segment, segment_path};
 use tokio::time::{sleep, timeout};
 
 use crate::site::{self, Tables, dictionary, end_of_day, fire_over, has_code, has_listeners, record_failure};
@@ -48,10 +48,18 @@ fn note(date: Date, stage: Stage) {
 
 struct Seen {
     cut: Cut,
-    /// That of the changes to closed dates.
+    /// That of the last change to a closed date that is in place.
     revision: u64,
     /// For the handlers that come before the next reload.
     rows: Option<Tables>,
+}
+
+/// On shard 0 a change counts before its rows are put in place.
+fn in_place(catalogue: &Catalogue, before: Option<&Seen>) -> u64 {
+    match catalogue.pending.as_ref().filter(|change| change.revision == catalogue.revision) {
+        Some(change) => before.map_or(change.revision - 1, |before| before.revision),
+        None => catalogue.revision,
+    }
 }
 
 struct Herald<'a, T> {
@@ -78,9 +86,10 @@ pub async fn keep_firing(node: &Arc<Node>, tier: &impl Tier) {
 
 impl<T: Tier> Herald<'_, T> {
     async fn look(&mut self, before: Option<Seen>) -> Option<Seen> {
-        let (cut, revision) = (self.tier.cut()?, self.tier.volume().map_or(0, |(_, catalogue)| catalogue.revision));
+        let cut = self.tier.cut()?;
+        let revision = self.tier.volume().map_or(0, |(_, catalogue)| in_place(&catalogue, before.as_ref()));
         let reloads = self.role != Role::Rdb && has_listeners(BEFORE_RELOAD);
-        let now = Seen { cut, revision, rows: reloads.then(|| tier::pinned(self.tier)) };
+        let now = Seen { cut, revision, rows: reloads.then(|| tier::pinned(self.tier, Some(revision))) };
         self.unrolled.insert(cut.offset.position.date);
         if let Some(before) = before {
             self.announce(&before, &now).await;

@@ -117,6 +117,22 @@ fn without_all_of_shard_0_the_others_answer_as_corrected() {
 }
 
 #[test]
+fn without_shard_0_one_that_has_yet_to_put_a_correction_in_place_agrees_with_one_that_has() {
+    let stack = Stack::start(&MANIFEST.replace("shards: 2", "shards: 3"));
+    publish(&mut stack.router(), "trade", "(`A`M`Z;1 1 1f;11 21 31)");
+    close_and_merge(&stack, "2024.01.02");
+    let (mut gateway, shard) = (stack.connect("gateway-0"), ShardFolder::of(&stack, 2));
+    gateway.query(".ts.begin[2024.01.02;`trade];.ts.add update size+100 from select from trade").unwrap();
+    std::fs::rename(shard.path("hdb/2024.01.02"), shard.path("aside")).unwrap();
+    std::fs::write(shard.path("hdb/2024.01.02"), "").unwrap();
+    gateway.query(".ts.commit[`fix;\"\";\"\"]").unwrap();
+
+    let _frozen = ["idb-0-0", "hdb-0-0"].map(|process| stack.freeze(process));
+    let sizes = "exec size from trade where date=2024.01.02";
+    assert_eq!(partial(&mut gateway, sizes).0, q("121 131"));
+}
+
+#[test]
 fn every_reading_of_a_table_agrees_while_processes_are_killed() {
     let stack = with_rows_in_every_tier();
     let (is_over, mut gateway) = (AtomicBool::new(false), stack.connect("gateway-0"));

@@ -101,7 +101,7 @@ pub async fn serve(node: &Arc<Node>, folder: &Path) -> Result<()> {
         locked = volume::lock(node, folder, "history", is_used) => locked?,
         () = node.stopping() => return Ok(()),
     };
-    let writer = Arc::new(Writer::new(Arc::new(Folder(directory.path().into()))));
+    let writer = Arc::new(Writer::new(Arc::new(Folder(directory.path().into()))).leading(shard == LEADING_SHARD));
     let history = directory.path().join(HISTORY);
     let (troubles, pending_dates, early_flush) = Default::default();
     let shared = Arc::new(Shared { node: node.clone(), shard, history, writer, troubles, pending_dates, early_flush });

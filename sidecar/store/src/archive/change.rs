@@ -106,7 +106,7 @@ impl Writer {
         self.commit(|catalogue| {
             catalogue.widths.retain(|table, _| !unfilled.contains(table));
             catalogue.partitions.insert(change.date);
-            (catalogue.revision, catalogue.pending) = (catalogue.revision.max(change.revision), None);
+            (catalogue.revision, catalogue.pending) = (change.revision, None);
         })
     }
 

@@ -32,6 +32,11 @@ impl Holdings {
         Holdings { snapshot, dates, before: None, replaced: Replaced::new() }
     }
 
+    /// As [`Snapshot::as_of`].
+    pub fn as_of(self, revision: Option<u64>) -> Holdings {
+        Holdings { snapshot: self.snapshot.as_of(revision), ..self }
+    }
+
     /// For holdings of one date.
     pub fn with_replaced(self, replaced: Replaced) -> Holdings {
         Holdings { replaced, ..self }

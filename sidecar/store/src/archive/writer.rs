@@ -11,7 +11,8 @@ use super::paths::{self, CATALOGUE, HISTORY, SEGMENTS, STAGED_TABLE, STAGING, SY
 use super::symbols::SymFile;
 use super::table_files::exists;
 use super::{
-    Catalogue, Day, Layout, Reader, Replaced, Rows, Segment, Snapshot, Stage, Volume, backfill, merge, segment,
+    Catalogue, Day, Layout, Reader, Replaced, Rows, Segment, Snapshot, Stage, Volume, backfill, generations, merge,
+    segment,
 };
 use crate::error::{failed, unfit};
 use crate::{Position, StoreError};
@@ -27,12 +28,18 @@ pub struct Writer {
     sym_file: Mutex<Option<SymFile>>,
     /// Held to alter a confirmed partition.
     pub(super) altering: Mutex<()>,
+    /// Whether its shard is the one that gives changes their revisions.
+    leads: bool,
 }
 
 impl Writer {
     pub fn new(volume: Arc<dyn Volume>) -> Writer {
         let (committing, sym_file, altering) = Default::default();
-        Writer { reader: Reader::new(volume.clone()), volume, committing, sym_file, altering }
+        Writer { reader: Reader::new(volume.clone()), volume, committing, sym_file, altering, leads: true }
+    }
+
+    pub fn leading(self, leads: bool) -> Writer {
+        Writer { leads, ..self }
     }
 
     /// One that no power loss can take back, so a step may delete or move files on its word. `None` on a volume that
@@ -103,8 +110,12 @@ impl Writer {
         catalogue.sym_bytes = sym_file.sync(volume)?;
         catalogue.begin_epoch(before.as_deref(), clock);
         if before.is_none() {
-            // Later than any change that a lost catalogue knew of.
-            catalogue.revision = catalogue.epoch;
+            catalogue.revision = match self.leads {
+                // Later than any change that a lost catalogue knew of.
+                true => catalogue.epoch,
+                // A clock's reading would hide the changes that the leader goes on to number.
+                false => generations::with_old_rows(volume)?.last().map_or(0, |change| change.revision),
+            };
         }
 
         self.store(&catalogue, &mut is_synced)?;
