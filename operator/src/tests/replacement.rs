@@ -84,11 +84,11 @@ fn only_what_a_pod_is_started_with_restarts_it() {
 fn hibernation_stops_routers_first_and_tickerplants_last() {
     let mut cluster = Cluster::running(json!({}));
     cluster.edit(json!({"hibernated": true}));
-    let left = [(); 4].map(|()| {
+    let left = [(); 5].map(|()| {
         cluster.pass();
         cluster.observed.pods.keys().map(|pod| &pod[2..5]).collect::<Vec<_>>().join(" ")
     });
-    assert_eq!(left, ["dis gat hdb idb rdb tic wdb", "dis tic wdb", "dis tic", ""]);
+    assert_eq!(left, ["dis gat hdb idb rdb tic wdb", "dis hdb idb rdb tic wdb", "dis tic wdb", "dis tic", ""]);
     assert_eq!(cluster.status(&Default::default()).conditions[1].reason, "Hibernated");
     cluster.edit(json!({"image": "new"})).settle();
     assert_eq!((cluster.observed.pods.len(), images(&cluster, "new").len(), cluster.replaced.len()), (8, 8, 0));
